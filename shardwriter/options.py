@@ -20,8 +20,8 @@ _SMALLEST_BUDGET = 128 * MIB
 
 def _option(kind: Any, help: str, *, default: Any = None, flag: str | None = None, metavar: str | None = None) -> Any:
     """`kind` is a type, a tuple of choices, or `list` for an option that may be repeated."""
-    if kind in (bool, list):
-        default = False if kind is bool else ()
+    if kind is bool:
+        default = False
     return dataclasses.field(default=default, metadata={"kind": kind, "help": help, "flag": flag, "metavar": metavar})
 
 
@@ -57,7 +57,9 @@ class Options:
     config: Any = _option(str, "A config's name, or its fields as JSON.", metavar="NAME|JSON")
     config_idx: int | None = _option(int, "A config's position in the builder's list, from 0.")
     experimental_latest_version: bool = _option(bool, "Build the highest version, not the default one.")
-    imports: Sequence[str] = _option(list, "Modules that register builders, separated by commas.", metavar="MODULES")
+    imports: Sequence[str] = _option(
+        list, "Modules that register builders, separated by commas.", default=(), metavar="MODULES"
+    )
     overwrite: bool = _option(bool, "Build again. The old dataset stays until the new one is whole.")
     fail_if_exists: bool = _option(bool, "Fail if the dataset is there already.")
     update_metadata_only: bool = _option(bool, "Give a built dataset the builder's description, citation and so on.")
@@ -87,9 +89,14 @@ class Options:
         str, "Run on this Dask cluster, whose workers must see the same files.", metavar="ADDRESS"
     )
 
-    splits: Sequence[str] = _option(list, "Build only this split. Repeatable.", flag="--split", metavar="NAME")
+    splits: Sequence[str] = _option(
+        list, "Build only this split. Repeatable.", default=(), flag="--split", metavar="NAME"
+    )
     all_configs: bool = _option(bool, "Build every config, not only the default one.")
-    if_changed: bool = _option(bool, "Build again if the builder's code or its manual files have changed.")
+    if_changed: bool = _option(bool, "Run only the inputs that have changed, and copy the rest from the last build.")
+    if_missing: bool = _option(bool, "Leave a dataset that is there, whatever has changed.")
+    # None is not the same as an empty list, which declares that the code reads nothing unseen.
+    watch: Sequence[str] | None = _option(list, "A file or folder that the code reads. Repeatable.", metavar="PATH")
     parallel_loop: bool = _option(bool, "Run a plain generator's outer loop on all workers, where that is safe.")
     keep: int | None = _option(int, "Keep the last N replaced builds, for their readers. 0 removes those kept so far.")
     clean_downloads: bool = _option(bool, "Delete the build's archives and extracted files once it is published.")
@@ -106,7 +113,7 @@ class Options:
     task_timeout: float | None = _option(float, "End a task that gives nothing for this long.", metavar="SECONDS")
     wait: bool = _option(bool, "Wait for another run of the same dataset to end.")
 
-    quiet: bool = _option(bool, "Print nothing on success.")
+    quiet: bool = _option(bool, "Print only warnings and errors.")
     verbose: bool = _option(bool, "Show all that libraries print, and every traceback.")
 
 
@@ -128,6 +135,9 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     }
     if len(chosen := [flag for flag, value in configs.items() if value is not None]) > 1:
         raise UsageError(f"{' and '.join(chosen)} contradict each other. Give one of them.")
+    if options.if_missing and (options.if_changed or options.overwrite):
+        other = "--if-changed" if options.if_changed else "--overwrite"
+        raise UsageError(f"--if-missing and {other} contradict each other. Give one of them.")
     if options.clean_downloads and options.download_only:
         raise UsageError("--clean-downloads would delete what --download-only fetches. Give one of them.")
     if options.force_checksums_validation and options.skip_checksums:
@@ -177,6 +187,8 @@ def _parse(option: "dataclasses.Field[Any]", value: Any) -> Any:
         return _parse_scheduler(value)
     if option.name in ("data_dir", "publish_dir"):
         return os.fspath(value)
+    if option.name == "watch":
+        return tuple(map(_parse_watched, [value] if isinstance(value, str | os.PathLike) else value))
     if kind is Path:
         if "://" in os.fspath(value):
             raise UsageError(f"{flag} must be a local folder, not {value}.")
@@ -195,6 +207,14 @@ def _parse(option: "dataclasses.Field[Any]", value: Any) -> Any:
         if not isinstance(value, int | kind) or not (value > 0 or (zero_allowed and value == 0)):
             raise UsageError(f"{flag} must be {'0 or more' if zero_allowed else 'a number above 0'}, not {value!r}.")
     return value
+
+
+def _parse_watched(place: "str | os.PathLike[str]") -> str:
+    if os.fspath(place).startswith(("s3://", "gs://")):
+        return os.fspath(place)
+    if not os.fspath(place) or not _absolute(place).exists():
+        raise UsageError(f"watch= or --watch names {os.fspath(place)!r}, which does not exist.")
+    return str(_absolute(place))
 
 
 def _parse_scheduler(value: Any) -> Scheduler:

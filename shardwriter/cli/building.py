@@ -43,7 +43,7 @@ def _settings(option: "dataclasses.Field[Any]") -> dict[str, Any]:
     if kind is bool:
         return settings | {"is_flag": True}
     if kind is list:
-        return settings | {"multiple": True}
+        return settings | {"multiple": True, "callback": lambda context, option, values: values or None}
     if isinstance(kind, tuple):
         return settings | {"type": click.Choice(kind)}
     return settings | {"type": str if kind is Path else kind, "metavar": settings["metavar"] or _METAVARS[kind]}

@@ -15,7 +15,7 @@ from shardwriter.result import Result
 @click.option("--exclude-datasets", metavar="NAMES", help="Build the whole catalog but these, separated by commas.")
 @build_options()
 def command(datasets: tuple[str, ...], exclude_datasets: str | None, as_json: bool, **options: Any) -> None:
-    """Build each DATASET, unless it is complete already. After any fault, run the same command again.
+    """Build each DATASET, unless it is there and unchanged. After any fault, run the same command again.
 
     DATASET is a catalog name[/config][:version], a builder's file, or a builder's folder. Default: the current folder.
     The flags of `tfds build` work too.

@@ -1,15 +1,19 @@
 """TFDS's download folder: where a URL's file goes, and whether it is there already."""
 
+import json
+import os
 from pathlib import Path
 
 from shardwriter.download import disk, tfds_private
-from shardwriter.download.remote import Refused
+from shardwriter.download.remote import Interrupted, Refused, served_tag
 from shardwriter.download.tfds_private import Identity
 from shardwriter.download.thread_pool import ThreadPool
 from shardwriter.download.transfer import Part, RetryPolicy, Transfer
 from shardwriter.download.wanted import Obtained, Wanted
 from shardwriter.options import DownloadSettings
 from shardwriter.storage.lock import lock_file
+
+_TAG = "shardwriter_revision"  # Our own field in the .INFO file.
 
 
 class DownloadFolder:
@@ -27,9 +31,22 @@ class DownloadFolder:
         self._registering = registering
         self._settings = settings
         self._retries = retries
+        self._outdated: set[Wanted] = set()
 
     def part(self, wanted: Wanted) -> Part:
         return Part.beside(self._folder(wanted) / wanted.unique_name)
+
+    def is_current(self, file: Obtained, threads: ThreadPool) -> bool:
+        """Whether the server still has this file. If not, it is downloaded again."""
+        url = file.wanted.url
+        try:
+            tag = served_tag(url, self._retries.timeout, self._settings.verify_ssl)
+        except (Refused, Interrupted) as error:
+            threads.say(f"{url} can't be had now ({error}), so the earlier download of it is used.", warning=True)
+            return True
+        if tag is None or tag != file.tag:
+            self._outdated.add(file.wanted)
+        return file.wanted not in self._outdated
 
     def find(self, wanted: Wanted) -> Obtained | None:
         # Older versions of TFDS kept the files of all datasets in one folder.
@@ -47,7 +64,8 @@ class DownloadFolder:
             if registered and self._registering and not identity.same_bytes(registered):
                 continue
             if not wanted.objection(path, identity):
-                return Obtained(wanted, path, identity, tfds_private.method_for_path(path))
+                tag = None if wanted.required else json.loads(tfds_private.info_file(path).read_bytes()).get(_TAG)
+                return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
         return None
 
     def tidy(self, wanted: Wanted) -> None:
@@ -59,22 +77,30 @@ class DownloadFolder:
     def download(self, wanted: Wanted, threads: ThreadPool) -> Obtained:
         part = self.part(wanted)
         with lock_file(part.lock, lambda: threads.wait_for_other_run(wanted.url)):
-            obtained = self.find(wanted) or self._transfer(wanted, part, threads)
+            found = None if wanted in self._outdated else self.find(wanted)
+            obtained = found or self._transfer(wanted, part, threads)
             part.discard()
         threads.downloading.set(wanted.url, obtained.identity.size, obtained.identity.size)
         return obtained
 
     def _transfer(self, wanted: Wanted, part: Part, threads: ThreadPool) -> Obtained:
-        identity = Transfer(wanted, part, self._retries, self._settings.verify_ssl, threads).run()
+        transfer = Transfer(wanted, part, self._retries, self._settings.verify_ssl, threads)
+        identity = transfer.run()
         if objection := wanted.objection(part.data, identity):
             part.discard()
             raise Refused(objection)
         path = self._folder(wanted) / self._name(wanted, identity)
-        # In this order, a kill can't leave one file under the description of another.
-        path.unlink(missing_ok=True)
-        disk.write_json(tfds_private.info_file(path), tfds_private.info_contents(wanted.url, self._dataset, identity))
-        disk.publish(part.data, path)
-        return Obtained(wanted, path, identity, tfds_private.method_for_path(path))
+        info, tag = tfds_private.info_file(path), None if wanted.required else transfer.tag
+        contents = tfds_private.info_contents(wanted.url, self._dataset, identity) | ({_TAG: tag} if tag else {})
+        if wanted in self._outdated and path.is_file() and identity.same_bytes(tfds_private.read_info(path)):
+            written = info.stat()  # What was extracted since then still holds.
+            disk.write_json(info, contents)
+            os.utime(info, ns=(written.st_atime_ns, written.st_mtime_ns))
+        else:  # In this order, a kill can't leave one file under the description of another.
+            path.unlink(missing_ok=True)
+            disk.write_json(info, contents)
+            disk.publish(part.data, path)
+        return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
 
     def _name(self, wanted: Wanted, identity: Identity) -> str:
         by_checksum = self._registering or identity.same_bytes(wanted.registered)

@@ -39,6 +39,7 @@ class Fetcher:
     connections: int
     workers: int
     may_download: bool = True
+    asks_servers: bool = False  # whether a file without a checksum has changed since it was downloaded
     obtained: dict[Wanted, Obtained] = field(default_factory=dict)
     _by_path: dict[str, Obtained] = field(default_factory=dict)
 
@@ -110,7 +111,8 @@ class Fetcher:
                 file = self.manual.find(wanted, threads) or self.downloads.find(wanted)
             except OSError as error:
                 raise DownloadError(f"Could not read the file of {wanted.url}: {error}") from error
-            if file:
+            is_doubtful = file and self.asks_servers and not (file.by_hand or file.verified)
+            if file and (not is_doubtful or self.downloads.is_current(file, threads)):
                 self._keep(file)
                 self.downloads.tidy(wanted)
 

@@ -21,7 +21,7 @@ from shardwriter.download.manual_folder import ManualFolder
 from shardwriter.download.promised_path import PromisedPath
 from shardwriter.download.shared_file import open_shared
 from shardwriter.download.transfer import RetryPolicy
-from shardwriter.download.wanted import Wanted
+from shardwriter.download.wanted import Obtained, Wanted
 from shardwriter.errors import DownloadError, UsageError
 from shardwriter.events import Event, Message, Report
 from shardwriter.options import DownloadSettings
@@ -99,6 +99,12 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
 
     def forbid_downloads(self) -> None:
         self._fetcher.may_download = False
+
+    def ask_servers(self) -> None:
+        self._fetcher.asks_servers = True
+
+    def obtained(self) -> list[Obtained]:
+        return list(self._fetcher.obtained.values())
 
     def download(self, url_or_urls: Any) -> Any:
         return self._get(url_or_urls, extract=False)

@@ -51,6 +51,11 @@ class Revision:
     size: int | None = None
     validator: str | None = None
 
+    @property
+    def tag(self) -> str | None:
+        """Differs once the file has changed. None if the server gives no way to tell."""
+        return self.validator and f"{self.size} {self.validator}"
+
 
 @dataclass(frozen=True)
 class Body:
@@ -89,6 +94,12 @@ def open_url(url: str, start: int, validator: str | None, timeout: float, verify
                     raise Refused(f"it can't be opened ({error})") from error
                 body = Body(Revision(os.path.basename(url)), 0, _blocks(file.read, timeout))
         yield body
+
+
+def served_tag(url: str, timeout: float, verify_ssl: bool) -> str | None:
+    """The `tag` of the file that the server has now. Raises Refused or Interrupted if it can't be asked."""
+    with open_url(url, 0, None, timeout, verify_ssl) as body:
+        return body.revision.tag
 
 
 def _open_http(stack: ExitStack, url: str, start: int, validator: str | None, timeout: float, verify_ssl: bool) -> Body:

@@ -77,6 +77,11 @@ class Transfer:
         self._size = 0
         self._pieced = False
 
+    @property
+    def tag(self) -> str | None:
+        """Of the revision that arrived."""
+        return self._revision.tag if self._revision else None
+
     def run(self) -> Identity:
         self._read_earlier_bytes()
         identity = self._keep_trying()

@@ -76,6 +76,7 @@ class Obtained:
     identity: Identity
     method: str
     by_hand: bool = False
+    tag: str | None = None  # by which its server tells whether it has changed
 
     @property
     def verified(self) -> bool:

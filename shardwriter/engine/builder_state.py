@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from shardwriter.engine.digests import digest_bytes, digest_values
+from shardwriter.changes.digest import digest_bytes, digest_values
 from shardwriter.format.dataset_info import FEATURES_NAME
 
 
@@ -14,9 +14,9 @@ def features_state(info: Any) -> str:
     return digest_bytes(json.dumps(info.features.to_json(), sort_keys=True, default=repr).encode())
 
 
-def features_and_metadata_state(info: Any) -> str | None:
+def features_and_metadata_state(info: Any) -> str:
     metadata = dict(info.metadata) if isinstance(info.metadata, dict) else getattr(info.metadata, "__dict__", None)
-    return digest_values([features_state(info), metadata])
+    return digest_values(features_state(info), metadata)
 
 
 def saved_features(info: Any, scratch: Path) -> dict[str, bytes]:

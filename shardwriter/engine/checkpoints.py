@@ -38,10 +38,14 @@ class Checkpoint:
     lengths: list[int] = field(default_factory=list)  # of each task, where tasks are shards
     log: LogPlace = ("", 0, 0, 0)
     is_logged: bool = False  # whether the log has what a later build needs to copy these tasks
-    fewest_files: int | None = None  # that any task read, beside those of its own input
+    names_files: bool = False  # whether any of their inputs does
     samples: list[tuple[int, str]] = field(default_factory=list)  # a task's number, and a digest of its first records
     reused: int = 0  # how many of the tasks were copied from the last build
     random: list[str] = field(default_factory=list)  # the shared generators that the tasks drew from
+    # What they did to the user's variables: see `StateReport`.
+    caches: list[str] = field(default_factory=list)
+    unwatched: str | None = None
+    writers: list[int] = field(default_factory=list)
 
     @property
     def count(self) -> int:

@@ -7,9 +7,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardwriter.changes.observations import Observations
 from shardwriter.engine.clock import Clock
 from shardwriter.engine.factory import BuilderFactory
-from shardwriter.engine.observe.observations import Observations
+from shardwriter.engine.signals import Shortcut
 from shardwriter.engine.skips import Skips
 from shardwriter.engine.work import Work
 from shardwriter.events import Message, Progress, Report
@@ -42,10 +43,16 @@ class BuildContext:
     counters: collections.Counter[str] = field(default_factory=collections.Counter)
     bytes_to_come: int | None = None  # of the stage in hand, where that can be projected
     cluster: Cluster | None = None
-    references: bool = True  # False once a file has changed between being yielded and being copied.
+    shortcuts: Shortcut = Shortcut.ALL
+    published_digests: dict[str, str] = field(default_factory=dict)  # of the files that need not be sent again
+    has_run_tasks_here: bool = False  # The user's variables may then have changed in this process.
     reused_inputs: int = 0
     encoded_inputs: int = 0
     _warned: set[str] = field(default_factory=set)
+
+    @property
+    def references(self) -> bool:
+        return Shortcut.REFERENCES in self.shortcuts
 
     @property
     def checks_samples(self) -> bool:

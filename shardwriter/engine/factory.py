@@ -5,7 +5,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.choice import Policy
+from shardwriter.changes.digest import digest_values
+from shardwriter.changes.walk import walk
 from shardwriter.events import Report
+from shardwriter.format.recipe import Dependency
 from shardwriter.options import Options
 from shardwriter.runtime.executor import Executor, Setup
 
@@ -17,12 +21,18 @@ class BuilderFactory(abc.ABC):
     scratch: Path
     # Set with it: makes workers on this machine, within the budget, for work that comes before the splits.
     executor: Callable[[Setup], Executor]
-    # False if the inputs can be read only once, so that a second process must not start on them again.
-    can_restart = True
+    # When a whole dataset is built again, if no option says.
+    default_policy = Policy.ALWAYS
     # False if all the code is ours, so that there are no modules, random state or hidden inputs to look for.
     runs_users_code = True
     # True if `digest_inputs` covers every file that a task's identity names.
     digests_named_files = False
+    # True if its inputs are files or datasets, whether or not a task names them.
+    inputs_are_files = True
+    # True if an input is a dataset that is partial. Asked after `digest_inputs`.
+    has_partial_source = False
+    # True if a cap on the examples has left some inputs unread.
+    has_unread_inputs = False
 
     def __getstate__(self) -> dict[str, Any]:
         """The executor belongs to this process, and holds its sockets."""
@@ -33,21 +43,23 @@ class BuilderFactory(abc.ABC):
         """A TFDS builder for `options.data_dir` that has read nothing from a dataset already there."""
 
     @abc.abstractmethod
-    def digest_code(self, builder: Any) -> str | None:
-        """None if it cannot be told, which counts as changed."""
+    def declared_code(self, builder: Any) -> list[Dependency]:
+        """The code, and the values and files that it refers to."""
+
+    def files_named_in_code(self, builder: Any) -> list[Dependency]:
+        """Those that `declared_code` leaves out, since naming a file is no proof of reading it."""
+        return []
 
     def digest_config(self, builder: Any) -> str | None:
-        from shardwriter.engine.code_digest import digest_live_code
-
         fields = vars(builder.builder_config) if builder.builder_config else {}
         # A field that cannot be digested was set by the builder's code, which has a digest of its own.
-        return digest_live_code({name: digest_live_code(value) for name, value in sorted(fields.items())})
+        return digest_values(sorted(walk(fields).digests().items()))
 
     @abc.abstractmethod
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
         """Of all inputs but the files and folders at the absolute paths `leave_out`.
 
-        None if it cannot be told, which counts as changed. An empty string if the inputs are gone, which does not.
+        None if it cannot be told, and ABSENT if there are none.
         """
 
     def digested_folders(self, builder: Any, options: Options) -> list[str]:
@@ -62,6 +74,10 @@ class BuilderFactory(abc.ABC):
         """A factory that gives the same records under the stored dataset's `features`, without inferring them."""
         return None
 
-    def widen(self, field: str, reason: str) -> "BuilderFactory | None":
-        """A factory whose features would take the example that was just refused, to start again with."""
+    def wider_type(self) -> object | None:
+        """If the features were inferred: a type that would take the example which was just refused."""
         return None
+
+    def widened(self, wider_type: Any) -> "BuilderFactory":
+        """A factory to start again with."""
+        return self

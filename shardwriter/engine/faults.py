@@ -2,14 +2,13 @@
 
 import enum
 import errno
-import os
 import traceback
 
 from shardwriter.codec.faults import is_passing
 from shardwriter.download.preflight import remedy_for
 from shardwriter.errors import BuildError, DownloadError, ShardwriterError
+from shardwriter.owners import OUR_FOLDER
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 RETRY_WAITS = (0.5, 2.0, 6.0)  # in seconds, before each further try after a passing error
 
@@ -22,7 +21,7 @@ class Fault(enum.Enum):
 
 
 def is_ours(filename: str) -> bool:
-    return filename.startswith((_OUR_FOLDER, "<frozen importlib"))
+    return filename.startswith((OUR_FOLDER, "<frozen importlib"))
 
 
 def user_traceback(error: BaseException) -> str:

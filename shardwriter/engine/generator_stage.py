@@ -11,18 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes import samples
+from shardwriter.changes.digest import digest_bytes
+from shardwriter.changes.observer import stop_observing
 from shardwriter.codec.encoder import Encoded, Encoder
 from shardwriter.codec.faults import BadExample, NeedsTensorFlow, is_passing
 from shardwriter.codec.handoff import Batcher
-from shardwriter.engine import keys, samples, skips
+from shardwriter.engine import keys, skips
 from shardwriter.engine.builder_state import features_state
 from shardwriter.engine.checkpoints import Checkpoint, StageJournal
 from shardwriter.engine.clock import GENERATOR
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.digests import digest_bytes
 from shardwriter.engine.faults import RETRY_WAITS, blame, still_failing
 from shardwriter.engine.map_stage import MapStage
-from shardwriter.engine.observe.files import stop_observing
 from shardwriter.engine.signals import Restart
 from shardwriter.engine.source import Pair
 from shardwriter.engine.stored_work import keep_sound
@@ -69,7 +70,7 @@ class _BatchContext:
         if encoded.bad:
             positions = [position for position in positions if position - first not in encoded.bad]
             given = [given[position - first] for position in positions]
-        sampled = [] if number else [(samples.GENERATOR, samples.Sample().add(given, encoded.records).digest)]
+        sampled = [] if number else [(samples.GENERATOR, samples.RecordSample().add(given, encoded.records).digest)]
         writer.add(keys.sort_keys(self._order, given, positions)[0], encoded.records, [number] * len(given))
         bad = [(encoded.keys[at], fault) for at, fault in encoded.bad.items()]
         return _Stored(writer.finish(), bad, features_state(self._info) if bad else "", sampled)
@@ -135,7 +136,7 @@ class GeneratorStage(MapStage):
         pool = Pool(
             Setup(self._for_workers), build.budget, build.store.scratch, build.options.task_timeout, build.report
         )
-        with self._watchdog.watching(), build.observations.passing_over_digested_folders():
+        with self._watchdog.watching():
             self._run_jobs(pool)
         if self._next_stored:
             self._require_open_stage()

@@ -1,4 +1,4 @@
-"""What one job's tasks read and gave. It is kept in the work folder, for a resumed run and for the dataset's logs."""
+"""What one job's tasks read and gave. It is kept in the work folder, for a resumed run and for the recipe."""
 
 import collections
 import os
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.engine.digests import Fingerprint, path_like_members
+from shardwriter.changes.fingerprints import Fingerprint
 from shardwriter.errors import DamageError
 from shardwriter.format import frames
-from shardwriter.format.provenance import FileState, pack, unpack
+from shardwriter.format.recipe import Dependency, pack, unpack
 from shardwriter.format.task_log import TASK, TaskLogPart
 
 _MOST_RECORDS = 2_000_000  # Keys are held until the job ends. Only a job of a single task gets this far.
@@ -24,8 +24,9 @@ LogPlace = tuple[str, int, int, int]  # file, offset, size, CRC-32C
 
 class JobLog(NamedTuple):
     part: TaskLogPart | None  # None if the tasks can't be reused
-    # For each task that read any: the files that its input names or that lie beside or below those, and the others.
-    files: Sequence[tuple[Sequence[FileState], Sequence[FileState]]]
+    named: Sequence[Dependency]  # by the tasks' inputs, unless the digest of all inputs covers them
+    shared: Sequence[Dependency]  # all else that the tasks used
+    cache_entries: dict[str, bytes]
 
 
 class LogWriter:
@@ -51,8 +52,8 @@ def read_log(folder: Path, place: LogPlace) -> JobLog:
         data = b""
     if frames.crc32c(data) != crc or len(data) != size:
         raise DamageError(f"{folder / name} is damaged at offset {offset}")
-    part, files = unpack(data)
-    return JobLog(part and TaskLogPart(*part), files)
+    part, *rest = unpack(data)
+    return JobLog(part and TaskLogPart(*part), *rest)
 
 
 def log_files(folder: Path) -> list[Path]:
@@ -60,7 +61,7 @@ def log_files(folder: Path) -> list[Path]:
 
 
 class JobRecorder:
-    """Gathers a job's log as its tasks run."""
+    """Gathers a job's share of the task log as its tasks run."""
 
     def __init__(self, start: int, fingerprints: Sequence[Fingerprint], *, reusable: bool, ints_are_text: bool) -> None:
         self._start = start
@@ -83,30 +84,10 @@ class JobRecorder:
             self._keys += keys
             self._ranks.append(ranks)
 
-    def finish(self, stop: int, read: dict[int, list[FileState]], log_named: bool) -> tuple[JobLog, int | None]:
-        """Also the fewest files, not counting its own, that any task with records read.
-
-        `log_named` is False where the digest of all inputs covers the files that they name.
-        """
-        files: dict[int, tuple[list[FileState], list[FileState]]] = {}
-        unnamed: dict[int, list[FileState]] = {}
-        for task in range(self._start, stop) if log_named or read else ():
-            fingerprint = self._fingerprints[task - self._start]
-            own = fingerprint.files.copy() if log_named else []
-            others: list[FileState] = []
-            if found := [each for each in read.get(task, ()) if each not in fingerprint.files]:
-                unnamed[task] = found
-                stems = tuple(os.path.splitext(path)[0] for path in path_like_members(fingerprint.identity))
-                for each in found:
-                    (own if each[0].startswith(stems) else others).append(each)
-            if own or others:
-                files[task] = own, others
-        fewest = min(
-            (len(files[task][1]) if task in files else 0 for task in self.lengths if task < stop), default=None
-        )
-        return JobLog(self._part(stop, unnamed) if self._reusable else None, list(files.values())), fewest
-
-    def _part(self, stop: int, files: dict[int, list[FileState]]) -> TaskLogPart:
+    def part(self, stop: int) -> TaskLogPart | None:
+        """For the tasks before `stop`. None if they can't be reused."""
+        if not self._reusable:
+            return None
         rows = np.zeros(stop - self._start, TASK)
         digests = b"".join(each.digest or bytes(16) for each in self._fingerprints[: len(rows)])
         rows["fingerprint"] = np.frombuffer(digests, "<u8").reshape(-1, 2)
@@ -115,16 +96,16 @@ class JobRecorder:
         for task, length, fingerprint in zip(range(self._start, stop), lengths, self._fingerprints, strict=False):
             keys, at = self._keys[at : at + length], at + length
             may_reuse = fingerprint.digest and task not in self.must_rerun
-            details.append(self._details(keys, files.get(task, ()), self.counters.get(task)) if may_reuse else b"")
+            details.append(self._details(keys, self.counters.get(task)) if may_reuse else b"")
         rows["details_size"] = list(map(len, details))
         ranks = np.concatenate([np.empty(0, np.int64), *self._ranks])[:at]
         return TaskLogPart(rows.tobytes(), ranks.astype("<i8").tobytes(), b"".join(details))
 
-    def _details(self, keys: list[Any], files: Sequence[FileState], counters: dict[str, int] | None) -> bytes:
+    def _details(self, keys: list[Any], counters: dict[str, int] | None) -> bytes:
         try:
-            return pack((keys, files, counters))
+            return pack((keys, counters))
         except (TypeError, OverflowError):
             if self._ints_are_text and all(isinstance(key, int | np.integer) for key in keys):
                 plain = [int(key) for key in keys]
-                return pack((plain, files, counters)) if max(map(abs, plain), default=0) < 1 << 63 else b""
+                return pack((plain, counters)) if max(map(abs, plain), default=0) < 1 << 63 else b""
             return b""

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.engine.digests import Fingerprint
+from shardwriter.changes.fingerprints import Fingerprint
 from shardwriter.errors import DamageError
 from shardwriter.format import frames
 from shardwriter.format.index import map_index
-from shardwriter.format.provenance import FileState, unpack
+from shardwriter.format.recipe import unpack
 from shardwriter.format.references import SMALLEST_REFERENCE, Record, StoredRecord
 from shardwriter.format.task_log import map_task_log
 
@@ -26,7 +26,6 @@ _STEP = 1 << 18
 
 class Details(NamedTuple):
     keys: Sequence[Any]
-    files: Sequence[FileState]
     counters: dict[str, int] | None
 
 
@@ -39,7 +38,6 @@ class LastBuild:
     shards: Sequence[Path]
     shard_lengths: Sequence[int]
     index: Path | None  # None for ArrayRecord shards, which have their own
-    tasks_may_move: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LastBuild, tuple(getattr(self, each.name) for each in fields(self))
@@ -61,17 +59,15 @@ class LastBuild:
         if len(ranks) != sum(self.shard_lengths) or any((part[1:] == part[:-1]).any() for part in parts):
             raise DamageError("some of its keys were dropped, or are too alike to tell their places")
 
-    def find(self, fingerprints: Sequence[Fingerprint], start: int) -> list[int]:
-        """The row of each task from number `start` on, or NOT_FOUND."""
+    def find(self, fingerprints: Sequence[Fingerprint]) -> list[int]:
+        """The row of each of these tasks, or NOT_FOUND."""
         rows = self._log[0]
         wanted = np.frombuffer(b"".join(each.digest or bytes(16) for each in fingerprints), "<u8").reshape(-1, 2)
-        found = np.arange(start, start + len(wanted))
-        if self.tasks_may_move:
-            table = self._table("by_fingerprint")
-            nearest = np.searchsorted(table, self._leading_bits(wanted)).clip(max=len(table) - 1)
-            found = table[nearest] & self._row_mask
-        candidates = rows[found.clip(max=len(rows) - 1)]
-        holds = (found < len(rows)) & (candidates["fingerprint"] == wanted).all(1) & (candidates["details_size"] > 0)
+        table = self._table("by_fingerprint")
+        nearest = np.searchsorted(table, self._leading_bits(wanted)).clip(max=len(table) - 1)
+        found = table[nearest] & self._row_mask
+        candidates = rows[found]
+        holds = (candidates["fingerprint"] == wanted).all(1) & (candidates["details_size"] > 0)
         numbers: list[int] = np.where(holds, found, NOT_FOUND).tolist()
         return numbers
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.engine.digests import Fingerprint
+from shardwriter.changes.fingerprints import Fingerprint
+from shardwriter.changes.samples import RecordSample
 from shardwriter.engine.keys import POSITION_BITS
 from shardwriter.engine.last_build import NOT_FOUND, Details, LastBuild
-from shardwriter.engine.observe.files import first_changed
-from shardwriter.engine.samples import Sample
 from shardwriter.errors import DamageError
 from shardwriter.format.references import Record
 
@@ -35,7 +34,7 @@ class Reuser:
     ) -> None:
         self._last = last
         self._start = start
-        self._rows = last.find(fingerprints, start)
+        self._rows = last.find(fingerprints)
         self._chunk_bytes = chunk_bytes
         self._references = references
 
@@ -45,9 +44,9 @@ class Reuser:
     def copy(self, first: int, stop: int) -> Generator[PlacedRecords, None, list[Details]]:
         """Yield the records of some tasks from `first` on, and return those tasks' details.
 
-        It ends before a task that must be run after all, since a file that it read or one of its records has changed.
+        It ends before a task that must be run after all, since one of its records is damaged.
         """
-        details = self._unchanged(first, stop)
+        details = self._details(first, stop)
         lengths = np.array([len(each.keys) for each in details], np.int64)
         places = self._last.positions(self._rows[first - self._start : first - self._start + len(details)])
         ends = np.cumsum(self._last.sizes(places))
@@ -68,9 +67,9 @@ class Reuser:
 
     def sample(self, task: int) -> str | None:
         """The digest that running the task should give. None if it would not be reused."""
-        if not (details := self._unchanged(task, task + 1)):
+        if not (details := self._details(task, task + 1)):
             return None
-        sample, places = Sample(), self._last.positions([self._rows[task - self._start]])
+        sample, places = RecordSample(), self._last.positions([self._rows[task - self._start]])
         for at, key in enumerate(details[0].keys):
             if sample.is_full:
                 break
@@ -79,15 +78,12 @@ class Reuser:
             sample.add([key], [record])
         return sample.digest
 
-    def _unchanged(self, first: int, stop: int) -> list[Details]:
+    def _details(self, first: int, stop: int) -> list[Details]:
         at = first - self._start
         rows = list(itertools.takewhile(NOT_FOUND.__ne__, self._rows[at : at + min(stop - first, self._at_once)]))
         found: list[Details] = []
         count = 0
         for details in self._last.details(rows):
-            if details.files and first_changed(details.files):
-                self._rows[at + len(found)] = NOT_FOUND
-                break
             found.append(details)
             if (count := count + len(details.keys)) >= _MOST_RECORDS_AT_ONCE:
                 break

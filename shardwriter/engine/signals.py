@@ -1,18 +1,31 @@
 """Exceptions by which one part of a build asks another to change course. The user never sees them as such."""
 
+import enum
+
 from shardwriter.errors import BuildError, ShardwriterError
 
 
+class Shortcut(enum.Flag):
+    """What a build does to save time, until that turns out to be unsafe."""
+
+    NONE = 0
+    REFERENCES = enum.auto()  # Large files are read only when they are copied into a shard.
+    REUSE = enum.auto()  # Splits and records are taken from the published build.
+    WORKERS = enum.auto()  # The user's function runs in several processes.
+    ALL = REFERENCES | REUSE | WORKERS
+
+
 class Restart(ShardwriterError):
-    """Stored work turned out to be unfit after the builder had run past it, so a new process must start over."""
+    """The user's code has run past the point that the build must go back to, so a new process must start over."""
 
-
-class RestartWithoutReferences(Restart):
-    """A file changed between being yielded and being copied, so the next process must read each file at once."""
+    def __init__(self, message: str, without: Shortcut = Shortcut.NONE, wider_type: object = None) -> None:
+        super().__init__(message)
+        self.without = without
+        self.wider_type = wider_type  # for `BuilderFactory.widened`
 
 
 class RunHere(ShardwriterError):
-    """Workers cannot stand in for the builder's own process in this stage. The message says why."""
+    """Workers cannot stand in for the build process in this stage. The message says why."""
 
 
 class RunSerially(ShardwriterError):

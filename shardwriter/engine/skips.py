@@ -27,8 +27,15 @@ def entry_for(error: BuildError, source: str = "") -> Skipped:
     return entry | {"reason": str(error)}
 
 
+def public_entry(entry: Skipped) -> Skipped:
+    """For the list in the version folder, which people share. An input, a key or an error's text may be a secret."""
+    if "key" in entry:
+        return {"split": entry["split"], "field": entry["field"], "reason": "the features refused an example"}
+    return {"split": entry["split"], "reason": "an input failed"}
+
+
 def calls_for_wider_features(error: BuildError, factory: BuilderFactory) -> bool:
-    return isinstance(error, RefusedExample) and factory.widen(error.field, error.reason) is not None
+    return isinstance(error, RefusedExample) and factory.wider_type() is not None
 
 
 def too_many(error: BuildError, limit: int) -> BuildError:

@@ -98,12 +98,18 @@ class Copying:
     def _restore_seals(self) -> None:
         store = self._context.store
         self._seals = {span[0]: seal.Seal(shards.Span(*span), sha256) for span, sha256 in self._stage.noted("sealed")}
-        local = [each.whole for name, each in self._seals.items() if not store.holds(name, each.sha256)]
+        for name in filter(self._is_published, self._seals):
+            store.carry_over(name)
+        unsent = [name for name, each in self._seals.items() if not store.holds(name, each.sha256)]
+        local = [self._seals[name].whole for name in unsent if not self._is_published(name)]
         jobs = (planning.call_job(shards.is_intact, store.staged, span, doing="checking a shard") for span in local)
         for span, is_intact in zip(local, run_all(self._executor, jobs), strict=True):
             if not is_intact:
                 raise DamageError(f"{store.staged / span.file} is damaged")
             store.hand_over(span.file)
+
+    def _is_published(self, name: str) -> bool:
+        return self._context.published_digests.get(name) == self._seals[name].sha256
 
     def _size_of(self, number: int) -> int:
         return self._plan.size_of(number)[1]
@@ -164,7 +170,10 @@ class Copying:
         while self._to_hand_over:
             name = self._to_hand_over.popleft()
             (self._stage.folder / name).unlink(missing_ok=True)
-            self._context.store.hand_over(name)
+            if self._is_published(name):
+                self._context.store.carry_over(name)
+            else:
+                self._context.store.hand_over(name)
 
     def _release(self, place: int, source: RangeOnDisk, size: int) -> None:
         """A range counts as in flight until the files that only it needed are gone."""

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardwriter.changes.digest import digest_bytes, digest_values
 from shardwriter.codec import tfds_private
 from shardwriter.engine import sort_plan as planning
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.digests import digest_values
 from shardwriter.engine.sort_copy import Copying
 from shardwriter.errors import BuildError, DamageError
 from shardwriter.events import Message
@@ -60,8 +60,9 @@ def write_split(
 
     # A line of the journal may have been lost, so the plan says which checkpoints it was made from.
     settings = [shard_records, options.num_shards, options.max_shard_size_mb, options.ignore_duplicates]
-    runs = ((run.writer, *run.keys_at) for run in stage.runs())
-    made_from = digest_values(itertools.chain(runs, [settings, template.sharded_filenames(1)]))
+    made_from = digest_values(settings, template.sharded_filenames(1))
+    for run in stage.runs():
+        made_from = digest_bytes(f"{made_from} {run.writer} {list(run.keys_at)}".encode())
     stored = [note for note in stage.noted("plan") if note["made_from"] == made_from]
     if not stage.consumed:
         stage.free_room()

@@ -47,7 +47,7 @@ class Tasks(abc.ABC):
     def identity(self, number: int) -> object:
         """What the task's output depends on, apart from code. Its digest decides whether stored work still holds.
 
-        Paths in it, alone or directly inside a list, tuple or dict, add their file's size and modification time.
+        Each file and folder that it names adds its state.
         """
 
     def shared_identity(self) -> object | None:
@@ -73,9 +73,12 @@ class Tasks(abc.ABC):
         """What this process has counted since the last call. The engine adds it up over finished tasks."""
         return {}
 
-    def users_function(self) -> object | None:
-        """The function that a plain loop would call for each input, if there is one. What it changes is watched."""
-        return None
+    def users_state(self) -> dict[str, object]:
+        """By name: the function that a plain loop would call for each input, and what it is given every time.
+
+        If a task changes what these can reach, and later inputs would see that, the tasks run on one core.
+        """
+        return {}
 
     def set_up(self) -> None:  # noqa: B027
         """Load what all tasks need. A worker calls it before its first task, and --task-timeout does not apply."""

@@ -1,20 +1,20 @@
 """Which stored work still holds: an interrupted run's checkpoints, and the last build's records."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from shardwriter.engine import samples
+from shardwriter.changes import samples
+from shardwriter.changes.dependencies import Prober
+from shardwriter.changes.observations import NO_REASON_TO_START_OVER
 from shardwriter.engine.checkpoints import Checkpoint, StageJournal
 from shardwriter.engine.clock import CHECKING
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.job_log import read_log
 from shardwriter.engine.last_build import LastBuild
-from shardwriter.engine.observe.files import first_changed
-from shardwriter.engine.samples import Verdict
-from shardwriter.engine.source import Tasks
-from shardwriter.engine.task_worker import identity_of, rerun_samples, stored_samples
+from shardwriter.engine.task_context import TaskContext
+from shardwriter.engine.task_worker import rerun_samples, stored_samples
 from shardwriter.errors import DamageError
 from shardwriter.events import Message
 from shardwriter.runtime.executor import Job, Lost, Setup, Worker, run_all
@@ -24,7 +24,8 @@ from shardwriter.sort.buckets import SortedRun, is_sound
 def keep_what_holds(build: BuildContext, stage: StageJournal, setup: Setup) -> None:
     if not stage:
         return
-    tasks: Tasks = setup.inherited.tasks
+    context: TaskContext = setup.inherited
+    tasks, prober = context.tasks, Prober(context.plan.scope.ours)
     kept: dict[int, int] = {}  # start and stop
     stored: dict[int, str] = {}
     skipped = end = total = 0
@@ -33,15 +34,14 @@ def keep_what_holds(build: BuildContext, stage: StageJournal, setup: Setup) -> N
         total += checkpoint.stop - checkpoint.start
         skips_hold = build.skips.would_repeat(checkpoint.skips, checkpoint.skipped_under, skipped)
         in_reach = checkpoint.identity and end <= checkpoint.start and checkpoint.stop <= len(tasks)
-        if skips_hold and in_reach and identity_of(tasks, checkpoint.start, checkpoint.stop) == checkpoint.identity:
+        if skips_hold and in_reach and context.identity_of(checkpoint.start, checkpoint.stop) == checkpoint.identity:
             try:
                 log = read_log(stage.folder, checkpoint.log)
             except DamageError:
                 continue
-            # A worker may have read one of these once, and used it for later tasks too.
-            shared = first_changed(each for _, others in log.files for each in others)
-            reason = reason or (shared and f"{shared} changed since the last run")
-            if not (shared or first_changed(each for own, _ in log.files for each in own)):
+            shared = next(prober.changes(log.shared, NO_REASON_TO_START_OVER), None)
+            reason = reason or (shared and f"{shared} since the last run")
+            if not (shared or (checkpoint.skips and next(prober.changes(log.named), None))):
                 kept[checkpoint.start] = end = checkpoint.stop
                 stored |= dict(checkpoint.samples[:1])
                 skipped += len(checkpoint.skips)
@@ -79,43 +79,37 @@ def _check(worker: Worker, folder: Path, start: int, runs: list[SortedRun]) -> i
 
 
 def checked_last_build(build: BuildContext, last_build: LastBuild, setup: Setup) -> LastBuild | None:
-    """None if a sample of the records that would be copied is not what their tasks give now."""
+    """None unless a sample of the records that would be copied is what their tasks give now."""
     if not build.checks_samples:
         return last_build
-    verdict, task = _judge(build, setup, _run_one(build, setup, stored_samples, last_build) or {})
-    if verdict is Verdict.DIFFERENT:
-        text = f"Nothing is reused, since {setup.inherited.tasks.describe(task)} now gives other examples."
-        build.report(Message(text))
-        return None
-    # If an input comes twice, and gives other examples each time, the two must not become copies of one.
-    return dataclasses.replace(last_build, tasks_may_move=verdict is Verdict.SAME)
+    stored: dict[int, str] | None = run_apart(build, setup, stored_samples, last_build)
+    digests = run_apart(build, setup, rerun_samples, list(stored)) if stored else None
+    if stored and digests and digests == list(stored.values())[: len(digests)]:
+        return last_build
+    build.report(Message("Every input is run, since a sample does not show that the stored records still hold."))
+    return None
 
 
 def _sample_differs(build: BuildContext, setup: Setup, stored: dict[int, str]) -> str | None:
-    if not build.checks_samples:
+    """Inputs that differ even from themselves, as by a time of day, would do so within one build too."""
+    if not (build.checks_samples and stored):
         return None
     numbers = list(stored)
-    verdict, task = _judge(build, setup, {numbers[at]: stored[numbers[at]] for at in samples.spread(len(numbers))})
-    return f"{setup.inherited.tasks.describe(task)} now gives other examples" if verdict is Verdict.DIFFERENT else None
+    tasks = [numbers[at] for at in samples.spread(len(numbers))]
+    now = zip(tasks, run_apart(build, setup, rerun_samples, tasks) or (), strict=False)
+    if not (differing := {task: digest for task, digest in now if digest not in (None, stored[task])}):
+        return None
+    time.sleep(1)  # A time of day in the examples then shows.
+    again = run_apart(build, setup, rerun_samples, list(differing)) or []
+    if again != list(differing.values())[: len(again)]:
+        return None
+    return f"{setup.inherited.tasks.describe(next(iter(differing)))} now gives other examples"
 
 
-def _judge(build: BuildContext, setup: Setup, stored: Mapping[int, str]) -> tuple[Verdict, int]:
-    def rerun(tasks: list[int], scrambled: bool) -> Mapping[int, str]:
-        return (_run_one(build, setup, rerun_samples, tasks, scrambled) or {}) if tasks else {}
-
-    verdict, task = samples.judge(stored, rerun)
-    if verdict is Verdict.UNSTABLE:
-        build.warn_once("unstable", samples.UNSTABLE_WARNING)
-    return verdict, task
-
-
-def _run_one(build: BuildContext, setup: Setup, function: Callable[..., Any], *arguments: Any) -> Any:
+def run_apart(build: BuildContext, setup: Setup, function: Callable[..., Any], *arguments: Any) -> Any:
     """On a worker of its own, so that the workers for the tasks start as they would have. None if it is lost."""
     jobs, answers = [Job(function, arguments, setup.inherited.tasks.describe)], []
     with build.clock.stage(CHECKING):
-        executor = build.executor(setup, timeout=samples.LONGEST_SECONDS)
+        executor = build.executor(setup, timeout=build.options.task_timeout)
         executor.run(lambda: jobs.pop() if jobs else None, lambda _, answer: answers.append(answer))
-    if isinstance(answers[0], Lost):
-        build.report(Message(f"A sample of the stored work could not be checked: {answers[0].error}", warning=True))
-        return None
-    return answers[0]
+    return None if isinstance(answers[0], Lost) else answers[0]

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.files import NamedFiles
+from shardwriter.changes.fingerprints import Fingerprint, Fingerprinter, digest_fingerprints
+from shardwriter.changes.modules import ModuleObserver
+from shardwriter.changes.observer import Observer, Scope, stop_observing
+from shardwriter.changes.randomness import TaskSeeding
+from shardwriter.changes.task_state import TaskState
 from shardwriter.codec.encoder import Encoder
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.faults import blame
 from shardwriter.engine.job_log import LogWriter
-from shardwriter.engine.observe.files import FileObserver, Scope
-from shardwriter.engine.observe.modules import ModuleObserver
-from shardwriter.engine.observe.randomness import TaskSeeding
-from shardwriter.engine.observe.task_state import TaskState
 from shardwriter.engine.source import Tasks
-from shardwriter.format.provenance import FileState
+from shardwriter.format.recipe import Dependency
 from shardwriter.options import Options
 from shardwriter.runtime.executor import HEARTBEAT, SETTING_UP, Worker
 from shardwriter.sort.buckets import BucketWriter
@@ -48,13 +50,15 @@ class TaskContext:
     state: Callable[[], str | None]  # of what a task might change in the builder, where a worker must not
     # The builder's own process has observers already. There, tasks draw from its random generators in turn.
     is_builders_process: bool = False
-    # By task. What a task read is kept even if its job is dropped, since it may not be read again.
-    files_read: dict[int, list[FileState]] = field(default_factory=dict)
+    # By task: what it used that its input does not name. That is kept if its job is dropped, since a cache may hold it.
+    used: dict[int, list[Dependency]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.first_state = self.state()
-        self.set_up_files: list[FileState] = []
+        self.read_to_set_up: list[Dependency] = []
+        self.modules = ModuleObserver() if self.factory.runs_users_code else None
         self.seeding: TaskSeeding | None = None
+        self.task_state: TaskState | None = None
         self._is_started = False
 
     def start(self, worker: Worker, buffer_bytes: int) -> None:
@@ -64,21 +68,38 @@ class TaskContext:
         self._is_started = True
         self.writer = BucketWriter(self.plan.folder, self.plan.order, buffer_bytes)
         self.log_writer = LogWriter(self.plan.folder)
-        self.modules = ModuleObserver()
-        self.files = FileObserver(self.plan.scope).start()
+        self.observer = Observer(self.plan.scope)
+        stop_observing()
+        if self.factory.runs_users_code:
+            self.observer.start()
         worker.flags[HEARTBEAT] = SETTING_UP
         try:
             self.tasks.set_up()
         except (Exception, SystemExit) as error:
             raise blame(error, "Setting a worker up") from None
-        self.set_up_files = self.files.take()
+        self.read_to_set_up = self.observer.take()
         if self.factory.runs_users_code and not self.is_builders_process:
-            self.seeding = TaskSeeding(self.roots(), self.plan.random_states, f"{self.builder.name} {self.plan.name}")
-        self.task_state = TaskState(None if self.is_builders_process else self.tasks.users_function())
+            state = self.tasks.users_state()
+            roots = [*state.items(), ("the source", self.tasks), ("self", self.builder)]
+            self.seeding = TaskSeeding(roots, self.plan.random_states, f"{self.builder.name} {self.plan.name}")
+            self.task_state = TaskState(state) if state else None
         worker.flags[HEARTBEAT] = 0
 
-    def roots(self) -> list[tuple[str, object]]:
-        return [("a generator that the function holds", vars(self.tasks)), ("a generator of the builder", self.builder)]
+    def fingerprint(self, task: int) -> Fingerprint:
+        return self._fingerprinter.of_task(self.tasks.identity, task)
+
+    def identity_of(self, start: int, stop: int) -> str | None:
+        return digest_fingerprints(map(self.fingerprint, range(start, stop)))
+
+    def note_use(self, task: int, fingerprint: Fingerprint) -> list[Dependency]:
+        """Lay what was seen since the last call to this task, and return all that it has used."""
+        used = self.used.setdefault(task, [])
+        used += self.observer.take_unnamed(fingerprint.files)
+        return used
+
+    @functools.cached_property
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(NamedFiles(self.plan.scope.ours, buckets=self.plan.scope.looks_at_buckets))
 
     @functools.cached_property
     def encoder(self) -> Encoder:

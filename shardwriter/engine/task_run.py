@@ -7,21 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardwriter.changes.fingerprints import Fingerprint, digest_fingerprints
+from shardwriter.changes.samples import RecordSample, spread
+from shardwriter.changes.task_state import StateReport
 from shardwriter.codec.encoder import Encoded
 from shardwriter.codec.faults import is_passing
 from shardwriter.engine import keys, skips
 from shardwriter.engine.checkpoints import Checkpoint
-from shardwriter.engine.digests import Fingerprint, digest_fingerprints
 from shardwriter.engine.faults import Fault, blame, fault_of
-from shardwriter.engine.job_log import JobRecorder
+from shardwriter.engine.job_log import JobLog, JobRecorder
 from shardwriter.engine.keys import POSITION_BITS
 from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.reuse import PlacedRecords, Reuser
-from shardwriter.engine.samples import Sample, spread
 from shardwriter.engine.source import EncodedBatch, Pair
 from shardwriter.engine.task_context import TaskContext
 from shardwriter.errors import BuildError
-from shardwriter.format.provenance import FileState
+from shardwriter.format.recipe import Dependency
 from shardwriter.format.references import Record, record_size
 from shardwriter.runtime.executor import CAREFUL, HEARTBEAT, TASK, WRAP_UP, Worker, portable
 from shardwriter.sort.orders import HashOrder
@@ -47,7 +48,7 @@ class Failure:
     task: int
     error: BaseException
     fault: Fault
-    files: Sequence[FileState] = ()  # that the task read
+    used: Sequence[Dependency] = ()  # by the task, beside what its input names
 
 
 class TaskRun:
@@ -64,7 +65,7 @@ class TaskRun:
         is_hashed = isinstance(plan.order, HashOrder)
         self._recorder = JobRecorder(job.start, fingerprints, reusable=plan.logs_tasks, ints_are_text=is_hashed)
         sampled = (job.start, *spread(len(self._context.tasks))) if self._context.factory.runs_users_code else ()
-        self._samples = {task: Sample() for task in sampled if job.start <= task < job.stop}
+        self._samples = {task: RecordSample() for task in sampled if job.start <= task < job.stop}
         self._positions: list[int] = []  # of the pairs on their way through the encoder
         self._skips: list[tuple[int, skips.Skipped]] = []
         self._reused: list[tuple[int, int]] = []  # runs of tasks
@@ -80,6 +81,8 @@ class TaskRun:
         options, deadline = self._context.options, time.monotonic() + _LONGEST_SECONDS
         # What is dropped for a timeout must be the very input that caused it.
         careful = self._flags[CAREFUL] or (options.skip_bad and options.task_timeout)
+        # In the build process, tasks carry state on. So none may run ahead of one that fails, and then run again.
+        careful = careful or (options.skip_bad and self._context.is_builders_process)
         reuser, numbers = self._reuser, range(self._job.start, self._job.stop)
         self._context.tasks.before_job(number for number in numbers if not (reuser and reuser.has(number)))
         try:
@@ -93,7 +96,7 @@ class TaskRun:
             return self.failure.task if self._context.writer.take_back(self.failure.task) else self._job.start
         return self._next_task
 
-    def checkpoint(self, stop: int) -> Checkpoint:
+    def checkpoint(self, stop: int, state: StateReport) -> Checkpoint:
         context, start, recorder = self._context, self._job.start, self._recorder
         identity = digest_fingerprints(self._fingerprints[: stop - start])
         checkpoint = Checkpoint(start, stop, identity, context.writer.finish(), key_kinds=sorted(self._key_kinds))
@@ -105,16 +108,20 @@ class TaskRun:
                 checkpoint.counters[name] = checkpoint.counters.get(name, 0) + value
         if context.plan.keeps_lengths:
             checkpoint.lengths = [recorder.lengths[task] for task in range(start, stop)]
-        done = [task for task in context.files_read if start <= task < stop]
-        read = {task: context.plan.scope.lasting(context.files_read.pop(task)) for task in done}
-        log, checkpoint.fewest_files = recorder.finish(stop, read, not context.factory.digests_named_files)
+        checkpoint.random = sorted(context.seeding.drawn_from) if context.seeding else []
+        checkpoint.caches, checkpoint.unwatched, checkpoint.writers = state.caches, state.unwatched, state.writers
+        named = list(dict.fromkeys(file for each in self._fingerprints[: stop - start] for file in each.files))
+        checkpoint.names_files = bool(named)
+        done = [task for task in context.used if not stop <= task < self._job.stop]
+        shared = list(dict.fromkeys(each for task in done for each in context.used.pop(task)))
+        log = JobLog(recorder.part(stop), [] if context.factory.digests_named_files else named, shared, state.entries)
         checkpoint.log, checkpoint.is_logged = context.log_writer.write(log), log.part is not None
         return checkpoint
 
     def _items(self, stop: int, deadline: float) -> Iterator[Any]:
         """Pairs, and `PlacedRecords`."""
         context, flags, note, reuser = self._context, self._flags, self._positions.append, self._reuser
-        tasks, files, seeding = context.tasks, context.files, context.seeding
+        tasks, observer, seeding, state = context.tasks, context.observer, context.seeding, context.task_state
         while (number := self._next_task) < stop:
             flags[TASK] = number
             if reuser and reuser.has(number):
@@ -137,8 +144,10 @@ class TaskRun:
                 except (Exception, SystemExit) as error:
                     self._fail(number, error)
                     return
-                if files.seen:
-                    self._note_files(number)
+                if observer.seen:
+                    self._note_use(number)
+                if state and state.is_polled:
+                    state.poll(number)
                 if counted := tasks.take_counters():
                     self._recorder.counters[number] = counted
                 self._next_task = number + 1
@@ -159,17 +168,13 @@ class TaskRun:
     def _copy(self, reuser: Reuser, first: int, stop: int) -> Iterator[PlacedRecords]:
         copied = yield from reuser.copy(first, stop)
         for number, details in enumerate(copied, first):
-            if details.files:
-                self._context.files_read[number] = list(details.files)
             if details.counters:
                 self._recorder.counters[number] = details.counters
         self._next_task = first + len(copied)
         self._reused.append((first, self._next_task))
 
-    def _note_files(self, task: int) -> list[FileState]:
-        read = self._context.files_read
-        read[task] = list({each[0]: each for each in (*read.get(task, ()), *self._context.files.take())}.values())
-        return read[task]
+    def _note_use(self, task: int) -> list[Dependency]:
+        return self._context.note_use(task, self._fingerprints[task - self._job.start])
 
     def _store(self, items: Iterator[Any]) -> None:
         for kind, group in itertools.groupby(items, type):
@@ -186,7 +191,7 @@ class TaskRun:
     def _fail(self, task: int, error: BaseException) -> None:
         blamed = blame(error, self._context.tasks.describe(task))
         fault = Fault.FATAL if self._refused_to_skip else fault_of(blamed)
-        self.failure = Failure(task, portable(blamed), fault, self._note_files(task))
+        self.failure = Failure(task, portable(blamed), fault, self._note_use(task))
         self._is_over = True
         self._context.tasks.take_counters()
 

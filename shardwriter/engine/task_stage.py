@@ -6,18 +6,18 @@ import functools
 from collections.abc import Callable
 
 from shardwriter.engine import skips
+from shardwriter.engine.cache_trial import require_mere_caches
 from shardwriter.engine.checkpoints import Checkpoint, StageJournal
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.digests import fingerprinter, named_files
 from shardwriter.engine.faults import RETRY_WAITS, Fault, still_failing
-from shardwriter.engine.job_log import JobRecorder, LogWriter
+from shardwriter.engine.job_log import JobLog, JobRecorder, LogWriter
 from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.map_stage import MapStage
-from shardwriter.engine.signals import RunHere
+from shardwriter.engine.signals import RunHere, Shortcut
 from shardwriter.engine.stored_work import checked_last_build, keep_what_holds
 from shardwriter.engine.task_context import TaskContext
 from shardwriter.engine.task_run import Assignment, Failure
-from shardwriter.engine.task_worker import Outcome, identity_of, run_tasks
+from shardwriter.engine.task_worker import Outcome, run_tasks
 from shardwriter.errors import BuildError
 from shardwriter.events import Message
 from shardwriter.runtime.executor import Executor, Inline, Job, Lost, Setup
@@ -41,16 +41,20 @@ def run_task_stage(
     `describe` is for workers that cannot inherit `context`.
     """
     try:
+        if Shortcut.WORKERS not in build.shortcuts and context.tasks.users_state():
+            raise RunHere("its function passes state on from one split to the next")
         setup = Setup(context, describe, runs_users_code=True)
         keep_what_holds(build, stage, setup)
         task_stage = _TaskStage(build, split, label, stage, context)
         last_build = checked_last_build(build, last_build, setup) if last_build and task_stage.gaps else None
         task_stage.run(functools.partial(build.executor, setup, timeout=build.options.task_timeout), last_build)
+        require_mere_caches(build, stage, setup, task_stage.seconds_a_task)
     except RunHere as reason:
         build.report(Message(f"{split}: this runs on one core, because {reason}.", warning=True))
         stage.clear()
         build.skips.forget(stage.name)
-        here = dataclasses.replace(context, state=lambda: None, is_builders_process=True)
+        build.has_run_tasks_here = True
+        here = dataclasses.replace(context, state=lambda: None, is_builders_process=True, used={})
         here.plan = dataclasses.replace(here.plan, logs_tasks=False)
         task_stage = _TaskStage(build, split, label, stage, here)
         with build.observations.paused():
@@ -72,6 +76,7 @@ class _TaskStage(MapStage):
         self._last_build: LastBuild | None = None
         self._running = 0
         self._tasks_a_job = 1
+        self.seconds_a_task = 0.0
         self.gaps: list[tuple[int, int]] = []
         at = 0
         for checkpoint in stage.in_order():
@@ -114,17 +119,13 @@ class _TaskStage(MapStage):
             outcome = Outcome(None, Failure(outcome.task, outcome.error, Fault.INPUT))
         if outcome.changed_builder:
             raise RunHere("its tasks change the builder's features or metadata")
-        if outcome.changed_variable:
-            text = (
-                f"The function changes {outcome.changed_variable}, and each worker has its own copy of that. If the "
-                "examples depend on it, they are not those of a plain loop: work them out from the input alone."
-            )
-            self._build.warn_once("state", text)
-        self._build.observations.add_modules(outcome.modules)
-        self._build.observations.add_shared_files(self._split, outcome.set_up_files)
+        if outcome.carried_variable:
+            raise RunHere(f"its function changes `{outcome.carried_variable}`, which later inputs can read")
+        self._build.observations.add(outcome.shared)
         if checkpoint := outcome.checkpoint:
             self._commit(checkpoint)
-            paced = (checkpoint.stop - start) * _SECONDS_A_JOB / max(outcome.seconds, 1e-6)
+            self.seconds_a_task = max(outcome.seconds, 1e-6) / (checkpoint.stop - start)
+            paced = _SECONDS_A_JOB / self.seconds_a_task
             self._tasks_a_job = max(1, int(min(paced, _GROWTH * self._tasks_a_job, _MOST_TASKS_A_JOB)))
             start = checkpoint.stop
         if failure := outcome.failure:
@@ -148,17 +149,17 @@ class _TaskStage(MapStage):
         build, task, error = self._build, failure.task, failure.error
         if not isinstance(error, BuildError):
             raise error
+        fingerprint = self._context.fingerprint(task)
         if not (failure.fault is Fault.INPUT and build.skips.allowance):
-            named = [path for path, _ in named_files(fingerprinter(self._tasks.identity)(task).identity, depth=4)]
-            build.work.note_suspects(named)
+            build.work.note_suspects([path for _, path, _ in fingerprint.files])
             raise skips.too_many(error, build.skips.limit) if failure.fault is Fault.INPUT else error
-        checkpoint = Checkpoint(task, task + 1, identity_of(self._tasks, task, task + 1), lengths=[0])
+        checkpoint = Checkpoint(task, task + 1, self._context.identity_of(task, task + 1), lengths=[0])
         checkpoint.skips = [skips.entry_for(error, self._tasks.describe(task))]
-        fingerprints = [fingerprinter(self._tasks.identity)(task)]
-        recorder = JobRecorder(task, fingerprints, reusable=self._context.plan.logs_tasks, ints_are_text=False)
+        recorder = JobRecorder(task, [fingerprint], reusable=self._context.plan.logs_tasks, ints_are_text=False)
         recorder.must_rerun.add(task)
-        log, _ = recorder.finish(task + 1, {task: list(failure.files)}, not build.factory.digests_named_files)
-        checkpoint.log = self._log_writer.write(log._replace(files=[([*a, *b], []) for a, b in log.files]))
+        # The task runs again in any later build. If another has used what this one read, that one's log says so.
+        log = JobLog(recorder.part(task + 1), [*fingerprint.files, *failure.used], [], {})
+        checkpoint.log = self._log_writer.write(log)
         checkpoint.is_logged = log.part is not None
         self._commit(checkpoint)
         return task + 1

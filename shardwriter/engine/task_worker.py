@@ -1,19 +1,23 @@
 """The jobs that a worker does for a stage of tasks."""
 
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from shardwriter.engine import samples
+from shardwriter.changes import samples
+from shardwriter.changes.fingerprints import Fingerprint
+from shardwriter.changes.samples import RecordSample
+from shardwriter.changes.task_state import StateReport
+from shardwriter.codec.encoder import Encoder
 from shardwriter.engine.checkpoints import Checkpoint
-from shardwriter.engine.digests import Fingerprint, digest_fingerprints, fingerprinter
 from shardwriter.engine.faults import Fault, blame, fault_of
 from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.reuse import Reuser
-from shardwriter.engine.source import Tasks
+from shardwriter.engine.source import EncodedBatch, Pair
 from shardwriter.engine.task_context import TaskContext
 from shardwriter.engine.task_run import Assignment, Failure, TaskRun
 from shardwriter.errors import DamageError
-from shardwriter.format.provenance import FileState, Modules
+from shardwriter.format.recipe import Dependency
 from shardwriter.runtime.executor import HEARTBEAT, TASK, Worker
 
 
@@ -22,14 +26,9 @@ class Outcome:
     checkpoint: Checkpoint | None  # for the tasks that were finished, if any
     failure: Failure | None
     seconds: float = 0.0
-    modules: Modules = field(default_factory=dict)  # newly loaded
-    set_up_files: list[FileState] = field(default_factory=list)
+    shared: list[Dependency] = field(default_factory=list)  # newly loaded code, and what was read to set up
     changed_builder: bool = False
-    changed_variable: str | None = None
-
-
-def identity_of(tasks: Tasks, start: int, stop: int) -> str | None:
-    return digest_fingerprints(map(fingerprinter(tasks.identity), range(start, stop)))
+    carried_variable: str | None = None  # that a later input would read
 
 
 def run_tasks(worker: Worker, job: Assignment) -> Outcome:
@@ -45,29 +44,23 @@ def run_tasks(worker: Worker, job: Assignment) -> Outcome:
             break
         context.writer.finish()  # No checkpoint names these records.
     context.tasks.after_job()
-    checkpoint = run.checkpoint(stop)
-    checkpoint.random = sorted(context.seeding.drawn_from) if context.seeding else []
-    set_up_files, context.set_up_files = context.set_up_files, []
-    return Outcome(
-        checkpoint if stop > job.start else None,
-        run.failure,
-        time.monotonic() - began,
-        context.modules.look() if context.factory.runs_users_code else {},
-        set_up_files,
-        context.state() != context.first_state,
-        context.task_state.changed(),
-    )
+    state = context.task_state.report() if context.task_state else StateReport()
+    checkpoint = run.checkpoint(stop, state) if stop > job.start else None
+    shared, context.read_to_set_up = context.read_to_set_up, []
+    shared += context.modules.look() if context.modules else []
+    changed_builder = context.state() != context.first_state
+    return Outcome(checkpoint, run.failure, time.monotonic() - began, shared, changed_builder, state.carried)
 
 
 def _fingerprints(worker: Worker, start: int, stop: int) -> list[Fingerprint]:
     """Getting an input may itself run the user's code, as with a PyTorch dataset."""
     context: TaskContext = worker.context
-    fingerprint, fingerprints = fingerprinter(context.tasks.identity), []
+    fingerprints = []
     for task in range(start, stop):
         worker.flags[TASK] = task
-        fingerprints.append(fingerprint(task))
-        if context.files.seen:
-            context.files_read[task] = context.files.take()
+        fingerprints.append(context.fingerprint(task))
+        if context.observer.seen:
+            context.note_use(task, fingerprints[-1])
     worker.flags[TASK] = start
     return fingerprints
 
@@ -75,41 +68,53 @@ def _fingerprints(worker: Worker, start: int, stop: int) -> list[Fingerprint]:
 def stored_samples(worker: Worker, last_build: LastBuild) -> dict[int, str]:
     """What the last build holds for a sample of the tasks that would be copied from it."""
     context: TaskContext = worker.context
-    fingerprint, found = fingerprinter(context.tasks.identity), {}
+    found = {}
     for first in samples.spread(len(context.tasks)):
         for task in range(first, min(first + 8, len(context.tasks))):  # If that one is new, a neighbour will do.
-            if digest := Reuser(last_build, task, [fingerprint(task)], 0, references=False).sample(task):
+            if digest := Reuser(last_build, task, [context.fingerprint(task)], 0, references=False).sample(task):
                 found[task] = digest
                 break
     return found
 
 
-def rerun_samples(worker: Worker, tasks: list[int], scrambled: bool) -> dict[int, str]:
-    """The digests that these tasks give now, as far as there is time. Nothing is stored."""
+def rerun_samples(worker: Worker, tasks: list[int], seconds: float = samples.ENOUGH_SECONDS) -> list[str | None]:
+    """The digests that these tasks give now, for as many as are begun in so many seconds. Nothing is stored."""
     context: TaskContext = worker.context
     context.start(worker, 0)
-    if scrambled and context.seeding:
-        context.seeding.scramble()
-    deadline, digests = time.monotonic() + samples.ENOUGH_SECONDS, {}
+    deadline, digests = time.monotonic() + seconds, []
     for task in tasks:
         worker.flags[TASK], worker.flags[HEARTBEAT] = task, worker.flags[HEARTBEAT] + 1
         digest = _sample(context, task)
         while context.seeding and context.seeding.needs_rerun():
             digest = _sample(context, task)
-        if digest:
-            digests[task] = digest
+        digests.append(digest)
         if time.monotonic() > deadline:
             break
     return digests
 
 
 def _sample(context: TaskContext, task: int) -> str | None:
+    """None if the task can't be run just now."""
     if context.seeding:
         context.seeding.seed_for(task)
     try:
         items = context.tasks.pairs(task, lambda _: None)
-        return samples.Sample().fill(items, (lambda: context.encoder) if context.plan.encodes else None).digest
+        return fill_sample(RecordSample(), items, (lambda: context.encoder) if context.plan.encodes else None)
     except DamageError:  # It reads a spill that was deleted when its split was done.
         return None
     except (Exception, SystemExit) as error:
         return None if fault_of(blame(error)) is Fault.PASSING else samples.FAILED
+
+
+def fill_sample(sample: RecordSample, items: Iterable[Pair], make_encoder: Callable[[], Encoder] | None) -> str:
+    """Its digest. No more items are read than it needs. Without an encoder, the pairs hold bytes already."""
+    for item in items:
+        if type(item) is EncodedBatch:
+            sample.add(item.keys, item.records)
+        elif make_encoder is None:
+            sample.add([item[0]], [item[1]])
+        elif encoded := make_encoder().encode_pairs(iter([item]), 0):
+            sample.add(encoded.keys, encoded.records)
+        if sample.is_full:
+            break
+    return sample.digest

@@ -1,6 +1,7 @@
 """The work folder of one dataset, and the decision whether an earlier run's work may be reused."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -10,28 +11,20 @@ from pathlib import Path
 
 import xxhash
 
+from shardwriter.changes.dependencies import Change, declared_changes
+from shardwriter.changes.observations import Observations
 from shardwriter.engine.checkpoints import Outputs, StageJournal
-from shardwriter.engine.observe.observations import Observations
 from shardwriter.errors import BuildError
 from shardwriter.events import Message, Report
 from shardwriter.format.journal import Journal
+from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.storage.store import Store
 
-VERSION = 2
+VERSION = 3
 TASKS, BATCHES = "tasks", "batches"
-NAMES = {"code": "the code", "config": "the config", "options": "the options", "inputs": "the input files"}
+# A generator's batches are checked one by one as it is replayed. So a change to these costs only the work of tasks.
+_INPUTS = (Kind.INPUTS, Kind.WATCHED, Kind.FILE, Kind.PLACE, Kind.LISTING, Kind.JOURNAL, Kind.WORKING_FOLDER)
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
-
-BuiltFrom = dict[str, str | None]
-
-
-def differences(then: BuiltFrom, now: BuiltFrom) -> list[str]:
-    """What has changed, or cannot be told. Inputs that have been deleted since are no change."""
-    return [name for name in NAMES if now[name] is None or (now[name] and now[name] != then.get(name))]
-
-
-def in_words(changes: Collection[str]) -> str:
-    return " and ".join(NAMES[name] for name in changes)
 
 
 class Work:
@@ -40,12 +33,13 @@ class Work:
     def __init__(
         self,
         store: Store,
-        built_from: BuiltFrom,
+        declared: list[Dependency],
         digest_inputs: Callable[[Collection[str]], str | None],
         report: Report,
     ) -> None:
         self._store = store
-        self.built_from = built_from
+        self.declared = declared
+        self.downloads = ""  # a digest of those without a checksum, once the builder is set up
         self._digest_inputs = digest_inputs
         self._report = report
         self._journal = Journal(store.scratch / "journal")
@@ -54,18 +48,21 @@ class Work:
         self.builders_folder = store.scratch / "builder"
 
     def open(self, resume: str, observations: Observations) -> None:
-        changes = self._changes() if self._is_trusted() else None
-        observed = observations.changes_since_last_run() if changes is not None else {}
-        changes = changes if changes is None else [name for name in NAMES if name in changes or name in observed]
-        if resume == "never" or changes is None:
+        declared = self._declared_changes() if self._is_trusted() else None
+        observed = list(itertools.islice(observations.changes_since_last_run(), 1)) if declared is not None else []
+        if observed and observed[0].kind in _INPUTS:
+            observed += itertools.islice((c for c in observations.changes_since_last_run() if c.kind not in _INPUTS), 1)
+        changes = [*(declared or ()), *observed]
+        if resume == "never" or declared is None:
             self._store.discard_work()
-        elif changes and resume == "auto" and changes != ["inputs"]:
+        elif resume == "auto" and any(each.kind not in _INPUTS for each in changes):
             self._say_starting_over(changes)
             self._store.discard_work()
-        elif changes and resume == "auto" and (observed or not self._only_suspects_changed()):
-            # A generator's batches are checked one by one as it is replayed, but a task may have read any file.
-            for folder in self._store.scratch.glob(f"*.{TASKS}"):
+        elif resume == "auto" and changes and not self._only_suspects_changed(changes):
+            folders = list(self._store.scratch.glob(f"*.{TASKS}"))
+            if folders:
                 self._say_starting_over(changes)
+            for folder in folders:
                 shutil.rmtree(folder)
         if changes:
             shutil.rmtree(self.factory_folder, ignore_errors=True)
@@ -75,8 +72,7 @@ class Work:
                 self._store.scratch.chmod(status.st_mode & ~_WRITABLE_BY_OTHERS)
         for folder in (self.factory_folder, self.builders_folder):
             folder.mkdir(exist_ok=True)
-        self._journal.rewrite([{"version": VERSION, "built_from": self.built_from}])
-        observations.open(same_code="code" not in observed)
+        self._journal.rewrite([{"version": VERSION, "declared": self.declared}])
 
     def _is_trusted(self) -> bool:
         """The folder holds pickles, and loading one runs whatever its author chose."""
@@ -93,27 +89,27 @@ class Work:
                 raise BuildError(f"{self._store.scratch} can't be emptied. Delete it, or pass another --work-dir.")
         return False
 
-    def _changes(self) -> list[str] | None:
+    def _declared_changes(self) -> list[Change] | None:
         """None if there is no work that this version can read."""
         header = next(self._journal.read(), {})
         if header.get("version") != VERSION:
             if header:
                 self._report(Message("Starting over: the interrupted run was made by another version of shardwriter."))
             return None
-        return [name for name, now in self.built_from.items() if now is None or now != header["built_from"].get(name)]
+        changes = declared_changes(header["declared"], self.declared)
+        return [each for each in changes if each.is_known or each.kind != Kind.VALUE]
 
-    def _say_starting_over(self, changes: list[str]) -> None:
-        unknown = [name for name in changes if self.built_from[name] is None]
-        reason = f"{in_words(changes)} {'may have ' if unknown == changes else ''}changed since the last run"
+    def _say_starting_over(self, changes: list[Change]) -> None:
+        reason = f"{' and '.join(map(str, changes[:3]))} since the last run"
         self._report(Message(f"Starting over: {reason}. --resume always would have kept its work."))
 
     def note_suspects(self, paths: Collection[str]) -> None:
         """A task failed on these files. If they alone change, the user has repaired them, and the rest still holds."""
-        if paths and self._digest_inputs(()) == self.built_from["inputs"]:
+        if paths and (Kind.INPUTS, "", self._digest_inputs(())) in self.declared:
             self._journal.append({"suspects": list(paths), "other_inputs": self._digest_inputs(paths)}, sync=True)
 
-    def _only_suspects_changed(self) -> bool:
-        return any(
+    def _only_suspects_changed(self, changes: list[Change]) -> bool:
+        return all(each.kind == Kind.INPUTS for each in changes) and any(
             entry.get("other_inputs") is not None and entry["other_inputs"] == self._digest_inputs(entry["suspects"])
             for entry in self._journal.read()
         )
@@ -123,9 +119,12 @@ class Work:
         return self._store.scratch / f"{words}-{xxhash.xxh32_hexdigest(name.encode(errors='replace'))}.{kind}"
 
     def stage(self, name: str, kind: str, made_with: object, outputs: Outputs = list) -> StageJournal:
+        made_with = [made_with, self.downloads if kind == TASKS else ""]
         stage = StageJournal(self.path_for(name, kind), name, made_with, outputs)
         if stage.was_made_otherwise:
-            self._report(Message(f"{name}: starting over, since the features or the way to store them changed."))
+            self._report(
+                Message(f"{name}: starting over, since the features, a download or the way to store them changed.")
+            )
         return stage
 
     def holds_checkpoints(self) -> bool:

@@ -3,23 +3,25 @@
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from shardwriter.errors import DamageError, ShardwriterError
 
 NAME = "shardwriter.json"
 SKIPPED_NAME = "shardwriter.skipped.jsonl"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Manifest:
     written_by: str
-    # A digest each of the code, config, options and inputs. None stands for one that could not be told.
-    built_from: dict[str, str | None] = field(default_factory=dict)
     max_examples_per_split: int | None = None
     missing_splits: list[str] = field(default_factory=list)
     skipped: int = 0
+    has_partial_source: bool = False  # It was made of a dataset that is partial.
+
+    @property
+    def has_partial_splits(self) -> bool:
+        return self.max_examples_per_split is not None or self.has_partial_source
 
     @property
     def shortfall(self) -> str | None:
@@ -27,6 +29,8 @@ class Manifest:
         reasons = []
         if self.max_examples_per_split is not None:
             reasons.append(f"capped at {self.max_examples_per_split} examples a split")
+        if self.has_partial_source:
+            reasons.append("made of a partial dataset")
         if self.missing_splits:
             reasons.append(f"without {', '.join(self.missing_splits)}")
         return " and ".join(reasons) or None
@@ -41,12 +45,8 @@ def parse_manifest(content: bytes, place: str) -> Manifest:
         fields = json.loads(content)
         if fields["format_version"] > VERSION:
             raise ShardwriterError(f"{place} has format version {fields['format_version']}. Upgrade shardwriter.")
+        if fields["format_version"] == 1:
+            fields["has_partial_source"] = False
         return Manifest(**{known.name: fields[known.name] for known in dataclasses.fields(Manifest)})
     except (ValueError, KeyError, TypeError) as error:
         raise DamageError(f"{place} is damaged ({error!r}). Copy or build the dataset again.") from None
-
-
-def read_manifest(folder: Path) -> Manifest | None:
-    """None for a dataset that stock TFDS built."""
-    path = folder / NAME
-    return parse_manifest(path.read_bytes(), str(path)) if path.exists() else None

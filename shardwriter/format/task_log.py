@@ -1,7 +1,7 @@
-"""`shardwriter.SPLIT.tasks`: which records each task gave, so that a rebuild can copy them and not run it.
+"""A task log: which records each task gave, so that a rebuild can copy them and not run it.
 
 After the header come a row for each task, the sort rank of each record in task order, and one gzip stream that holds
-each task's details as MessagePack: the keys it yielded, the files it read and its counters. Sorting the ranks gives
+each task's details as MessagePack: the keys it yielded, and its counters. Sorting the ranks gives
 each record's place in the shards.
 """
 
@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import DamageError
-from shardwriter.format.provenance import compress, decompressing
+from shardwriter.format.recipe import compress, decompressing
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"SHARDTSK"
 _HEADER = struct.Struct("<8sQQQ")  # magic, version, tasks, records
 # A task without details must be run again.
@@ -31,10 +31,6 @@ class TaskLogPart(NamedTuple):
     tasks: bytes
     ranks: bytes
     details: bytes
-
-
-def task_log_name(split: str) -> str:
-    return f"shardwriter.{split}.tasks"
 
 
 def write_task_log(path: Path, tasks: int, records: int, parts: Iterable[TaskLogPart]) -> None:
@@ -58,7 +54,7 @@ def map_task_log(path: Path) -> tuple[NDArray[np.void], NDArray[np.int64], Calla
     ranks_at = _HEADER.size + tasks * TASK.itemsize
     details_at = ranks_at + records * RANK.itemsize
     if (magic, version) != (_MAGIC, VERSION) or not tasks or not records or path.stat().st_size <= details_at:
-        raise DamageError(f"{path.name} is damaged, or of a later version")
+        raise DamageError(f"{path.name} is damaged, or of another version")
 
     def unpack_details(target: Path) -> None:
         with path.open("rb") as file, target.open("wb") as details:

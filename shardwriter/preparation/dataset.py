@@ -5,30 +5,38 @@ import dataclasses
 import functools
 import gc
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.choice import Plan, Policy, Request, Standing, Survey, Verdict, choose
+from shardwriter.changes.dependencies import Prober
+from shardwriter.changes.digest import digest_values
+from shardwriter.changes.downloads import digest_unchecked, download_dependencies, served_state
+from shardwriter.changes.explanation import explain, refusal
+from shardwriter.changes.modules import ModuleObserver
+from shardwriter.changes.observations import Observations
+from shardwriter.changes.observer import Observer, Scope, as_prefixes, stop_observing
+from shardwriter.changes.published import Published, read_published, recipe_name
+from shardwriter.changes.survey import Surveyor
 from shardwriter.download.preflight import check_packages
 from shardwriter.engine.clock import CHECKING, GENERATOR, SETTING_UP, Clock
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.digests import digest_values
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.faults import blame
-from shardwriter.engine.observe.files import FileObserver, Scope, as_prefixes, stop_observing
-from shardwriter.engine.observe.observations import Observations
+from shardwriter.engine.signals import Shortcut
 from shardwriter.engine.skips import Skips
-from shardwriter.engine.work import BuiltFrom, Work
+from shardwriter.engine.work import Work
+from shardwriter.errors import BuildError, DamageError, UsageError
 from shardwriter.events import Message, Report, Working
+from shardwriter.format.recipe import Dependency
 from shardwriter.options import Options, download_dir_of, local_data_dir
-from shardwriter.preparation.decision import Decision, decide, require_known
 from shardwriter.preparation.environment import seldom_collecting
 from shardwriter.preparation.failure import explaining_failure
 from shardwriter.preparation.kept_splits import KeptSplits
-from shardwriter.preparation.provenance import write_provenance_files
-from shardwriter.preparation.published import Published
-from shardwriter.preparation.publishing import publish
-from shardwriter.preparation.sample_check import differing_split
+from shardwriter.preparation.publishing import publish, stage_metadata
+from shardwriter.preparation.recipe import RecipeWriter, declare
+from shardwriter.preparation.sample_check import sample_doubt
 from shardwriter.preparation.splits_in_turn import build_splits
 from shardwriter.preparation.stage_runner import SplitStageRunner
 from shardwriter.result import Result, SplitResult
@@ -42,58 +50,66 @@ from shardwriter.storage.backends import open_store
 
 
 class DatasetBuild:
-    """`references` is False if each file must be read when it is yielded."""
-
     def __init__(
-        self, factory: BuilderFactory, options: Options, budget: Budget, clock: Clock, report: Report, references: bool
+        self,
+        factory: BuilderFactory,
+        options: Options,
+        budget: Budget,
+        clock: Clock,
+        report: Report,
+        shortcuts: Shortcut,
     ) -> None:
         self._factory = factory
         self._options = options
         self._budget = budget
         self._clock = clock
         self._report = report
-        self._references = references
+        self._shortcuts = shortcuts
         self._started_ns = time.time_ns()
-        self._sampled: dict[str | None, str | None] = {}  # by build, since a decision may be made twice
+        self._surveys: dict[str | None, Survey] = {}  # by build, since a plan is made again once the lock is held
         # A builder's module or `_info` may read files too, before it is known which folders are ours.
-        self._early_files = FileObserver(Scope((), self._started_ns, only_reported=not factory.runs_users_code)).start()
+        self._modules = ModuleObserver() if factory.runs_users_code else None
+        observer = Observer(Scope(self._started_ns))
+        if factory.runs_users_code:
+            observer.start()
         with seldom_collecting():
             self.builder = factory.builder(options, report)
         stop_observing()
+        self._used_early = [*observer.take(), *factory.files_named_in_code(self.builder)]
         self._store = open_store(str(options.data_dir), self.builder.info.full_name, options.work_dir)
 
     def run(self) -> Result:
         builder, options, store = self.builder, self._options, self._store
         if options.download_only:
             self._require_buildable()
-            require_known(list(options.splits), self._open_splits().names)
+            _require_known(options.splits, self._open_splits().names)
             return self._result("downloaded", None)
-        built_from = self._built_from()
-        deciding = functools.partial(decide, store, builder, options, built_from, self._differing_split)
-        # A dataset that is complete needs no lock, and so no right to write.
-        decision = deciding() if store.is_idle() else Decision(True)
+        declared = declare(self._factory, builder, options, self._own_folders())
         with contextlib.ExitStack() as stack:
-            if decision.builds:
+            # A dataset that is complete needs no lock, and so no right to write.
+            old, survey, plan = self._plan(declared) if store.is_idle() else (None, None, Plan(Verdict.BUILD))
+            if plan.verdict is Verdict.BUILD:
                 stack.enter_context(store.lock(pid=self._budget.caller, wait=options.wait, report=self._report))
                 store.recover()
-                decision = deciding()
-            for note in decision.notes:
-                self._report(Message(note, warning=True))
-            if not decision.builds:
-                return self._result("unchanged", decision.old)
-            if decision.reason:
-                self._report(Message(decision.reason))
+                old, survey, plan = self._plan(declared)
+            if plan.verdict is Verdict.LEAVE:
+                return self._result("unchanged", old)
+            assert survey
+            for message in explain(plan, survey, store.folder):
+                self._report(message)
             self._require_buildable()
-            build = self._context(built_from)
+            build = self._context(declared, old)
             with explaining_failure(build), self._working(build):
-                published = self._build_and_publish(build, decision, built_from)
+                published, has_changed = self._build_and_publish(build, plan, old)
         stop_observing()
-        if not store.place.remote:  # The hook is for reading the dataset, which TFDS can't do in every bucket.
+        if (
+            has_changed and not store.place.remote
+        ):  # The hook is for reading the dataset, which TFDS can't do in every bucket.
             tfds_private.place(builder, str(options.data_dir), store.folder)
             builder.info.update_data_dir(builder.data_dir)
             tfds_private.after_publishing(builder)
         return dataclasses.replace(
-            self._result("built", published),
+            self._result("built" if has_changed else "unchanged", published),
             counters=dict(sorted(build.counters.items())),
             cluster_threads=build.cluster.most_threads if build.cluster else 0,
             reused_inputs=build.reused_inputs,
@@ -101,61 +117,84 @@ class DatasetBuild:
             loop_qualifies=GENERATOR in self._clock.seconds and loop_qualifies(self.builder, self._options),
         )
 
-    def _differing_split(self, old: Published) -> str | None:
-        factory, options = self._factory, self._options
-        if options.skip_sample_check or not factory.runs_users_code or options.clean_downloads:
-            return None
-        if old.build not in self._sampled:
-            with self._clock.stage(CHECKING):
-                self._sampled[old.build] = differing_split(
-                    factory, self._store, old, options, self._budget, self._report
-                )
-        return self._sampled[old.build]
+    @property
+    def _policy(self) -> Policy:
+        if self._options.if_missing:
+            return Policy.NEVER
+        return Policy.UNLESS_KNOWN_TO_HOLD if self._options.if_changed else self._factory.default_policy
 
-    def _context(self, built_from: BuiltFrom) -> BuildContext:
+    def _plan(self, declared: list[Dependency]) -> tuple[Published | None, Survey, Plan]:
+        options, store = self._options, self._store
+        try:
+            old = read_published(store)
+        except DamageError as error:
+            old, survey = None, Survey(Standing.UNREADABLE, reason=str(error))
+        else:
+            survey = self._survey(old, declared)
+        request = Request(self._policy, options.splits, options.overwrite, options.max_examples_per_split)
+        plan = choose(survey, request)
+        if refused := refusal(plan, survey, store.folder):
+            raise refused
+        if Shortcut.REUSE not in self._shortcuts:
+            plan = dataclasses.replace(plan, kept=(), reuses=False)
+        return old, survey, plan
+
+    def _survey(self, old: Published | None, declared: list[Dependency]) -> Survey:
+        factory, options = self._factory, self._options
+        if old is None or (options.overwrite and not options.splits):
+            return Survey(Standing.ABSENT)
+        if old.file_format != self.builder.info.file_format.value:
+            raise BuildError(
+                f"{self._store.folder} holds {old.file_format} files, not {self.builder.info.file_format.value}. Pass "
+                f"--file-format {old.file_format} to keep them, --overwrite (for all splits) to replace them, or "
+                "another --data-dir."
+            )
+
+        def doubt(published: Published) -> str | None:
+            if options.skip_sample_check or not factory.runs_users_code:
+                return None
+            return sample_doubt(factory, self._store, published, options, self._budget)
+
+        if old.build not in self._surveys or old.damage:
+            asks_server = functools.partial(served_state, options.download_config) if options.if_changed else None
+            is_all_declared = options.watch is not None or not factory.runs_users_code
+            surveyor = Surveyor(
+                declared, self._policy, Prober(self._own_folders(), asks_server), is_all_declared, doubt
+            )
+            with self._clock.stage(CHECKING):
+                self._surveys[old.build] = survey = surveyor.survey(old)
+            if survey.standing in (Standing.CURRENT, Standing.FOREIGN):
+                _require_known(options.splits, [*survey.splits, *survey.missing])
+        return self._surveys[old.build]
+
+    def _context(self, declared: list[Dependency], old: Published | None) -> BuildContext:
         factory, options, store = self._factory, self._options, self._store
         downloads = download_dir_of(options)
-        ours = [
-            store.scratch,
-            store.staged,
-            downloads,
-            options.extract_dir,
-            isinstance(store.folder, Path) and store.folder,
-        ]
-        scope = Scope(
-            as_prefixes(ours), self._started_ns, as_prefixes([downloads / "manual"]), not factory.runs_users_code
-        )
-        digested = as_prefixes(factory.digested_folders(self.builder, options))
-        observations = Observations(scope, digested, store.scratch, runs_users_code=factory.runs_users_code)
+        dataset = None if store.place.remote else Path(str(options.data_dir), self.builder.info.full_name)
+        ignored = as_prefixes([store.scratch, store.staged, downloads, options.extract_dir, dataset])
+        manual = as_prefixes([downloads / "manual"])
+        scope = Scope(self._started_ns, self._own_folders(), ignored, manual, looks_at_buckets=options.if_changed)
+        digested = factory.digested_folders(self.builder, options)
+        is_sent_already = old and store.place.remote and not (old.damage or options.overwrite)
         return BuildContext(
             factory,
             self.builder,
             options,
             self._budget,
             store,
-            Work(store, built_from, self._digest_inputs, self._report),
+            Work(store, declared, self._digest_inputs, self._report),
             self._clock,
             self._report,
-            Skips(options.skip_bad, str(digest_values([built_from]))),
-            observations,
-            references=self._references,
+            Skips(options.skip_bad, digest_values(declared)),
+            Observations(scope, digested, store.scratch, self._modules),
+            shortcuts=self._shortcuts,
+            published_digests=old.digests if old and is_sent_already else {},
         )
 
     def _require_buildable(self) -> None:
         construct.require_buildable(self.builder)
         require_runnable(self.builder)
         check_packages(self.builder)
-
-    def _built_from(self) -> BuiltFrom:
-        builder, options = self.builder, self._options
-        # A flag counts only when it is set, so that a dataset built before the flag existed stays as it is.
-        flags = [name for name in ("check_images", "ignore_duplicates") if getattr(options, name)]
-        return {
-            "code": self._factory.digest_code(builder),
-            "config": self._factory.digest_config(builder),
-            "options": digest_values([options.num_shards, options.max_shard_size_mb, *flags]),
-            "inputs": self._digest_inputs(()),
-        }
 
     def _digest_inputs(self, leave_out: Collection[str]) -> str | None:
         return self._factory.digest_inputs(self.builder, self._options, {*leave_out, *self._own_folders()})
@@ -167,11 +206,13 @@ class DatasetBuild:
         ours = [*data_dirs, *(f"{each}/{self.builder.name}" for each in data_dirs), download_dir_of(options)]
         return {str(folder) for folder in [*ours, options.extract_dir, self._store.scratch, options.work_dir] if folder}
 
-    def _open_splits(self) -> Splits:
+    def _open_splits(self, *, asks_servers: bool = False) -> Splits:
         options = self._options
         with self._clock.stage(SETTING_UP), seldom_collecting():
             try:
-                return Splits(self.builder, options, options.splits, self._budget.workers, self._report)
+                return Splits(
+                    self.builder, options, options.splits, self._budget.workers, self._report, asks_servers=asks_servers
+                )
             except (Exception, SystemExit) as error:
                 raise blame(error, "Setting the builder up") from None
 
@@ -180,7 +221,7 @@ class DatasetBuild:
         options, store = self._options, self._store
         revoke_leases(store.scratch)
         build.work.open(options.resume, build.observations)
-        build.observations.start(self._early_files.take())
+        build.observations.open(self._used_early)
         self._report(Working((store.scratch,)))
         if options.scheduler:
             inputs = [folder for folder in (options.manual_dir, options.download_dir) if folder and folder.exists()]
@@ -192,38 +233,51 @@ class DatasetBuild:
             if build.cluster:
                 build.cluster.close()
 
-    def _build_and_publish(self, build: BuildContext, decision: Decision, built_from: BuiltFrom) -> Published:
+    def _build_and_publish(self, build: BuildContext, plan: Plan, old: Published | None) -> tuple[Published, bool]:
         builder, options, store = self.builder, self._options, self._store
         self._factory.scratch = build.work.factory_folder
         self._factory.executor = lambda setup: Pool(
             setup, build.budget, store.scratch, options.task_timeout, build.report
         )
         tfds_private.place(builder, local_data_dir(options.data_dir), build.work.builders_folder)
-        splits = self._open_splits()
-        require_known(list(options.splits), splits.names)
-        kept_splits = KeptSplits(store, decision, builder.info) if decision.kept else None
-        if kept_splits and decision.notes:
-            kept_splits.require_same_features()  # The code may have changed, so look now, and not only after hours.
+        splits = self._open_splits(asks_servers=options.if_changed or options.overwrite or old is not None)
+        build.work.downloads = digest_unchecked(splits.manager.obtained())
+        _require_known(options.splits, splits.names)
+        kept_splits = KeptSplits(store, old, plan.kept, builder.info) if old and plan.kept else None
         gc.freeze()  # What is loaded by now stays, so collections need not walk it.
         build.observations.record()
         shared: dict[str, Any] = {}
-        builds = build_splits(build, splits, decision, shared)
+        builds = build_splits(build, splits, plan, old, shared)
         with self._clock.stage("publishing"):
             splits.finish(SplitStageRunner(build, None, shared), build.counters)
             if build.cluster:
                 build.cluster.close()  # No straggler may add a file to what is published.
             build.observations.record()
             stop_observing()
-            write_provenance_files(build, {name: each.sources for name, each in builds.items()}, self._own_folders())
+            downloads = splits.manager.obtained()
+            build.observations.add(download_dependencies(builder, downloads))
+            recipe = RecipeWriter(
+                build, {name: each.sources for name, each in builds.items()}, old.recipe if old else None, plan.kept
+            )
+            recipe.require_reuse_was_safe()
             builder.info.download_size = splits.manager.downloaded_size
-            cap = options.max_examples_per_split if any(each.reached_cap for each in builds.values()) else None
-            written = {name: each.written for name, each in builds.items()}
-            return publish(build, decision, kept_splits, splits.names, written, built_from, cap)
+            is_capped = self._factory.has_unread_inputs or any(each.reached_cap for each in builds.values())
+            cap = options.max_examples_per_split if is_capped else None
+            if kept_splits and old and old.manifest:
+                cap = cap or old.manifest.max_examples_per_split
+            new = stage_metadata(
+                build, kept_splits, splits.names, {name: each.written for name, each in builds.items()}, cap
+            )
+            # The recipe goes first, so that no published dataset is ever without its own.
+            private_files = recipe.write(recipe_name(new.splits.values(), new.digests), bool(downloads))
+            has_changed = publish(build, old, new)
+            store.prune_private(private_files)
+            return new, has_changed
 
     def _result(self, status: Any, published: Published | None) -> Result:
         name, _, version = self.builder.info.full_name.rpartition("/")
         built = published.manifest if published else None
-        if built and built.max_examples_per_split is not None:
+        if built and built.has_partial_splits:
             text = f"This dataset is {built.shortfall}. tfds.load cannot tell, and will take it for the whole one."
             self._report(Message(text, warning=True))
         return Result(
@@ -241,3 +295,9 @@ class DatasetBuild:
             build=published.build if published else None,
             seconds_by_stage=dict(self._clock.seconds),
         )
+
+
+def _require_known(asked: Iterable[str], names: Sequence[str]) -> None:
+    for name in asked:
+        if name not in names:
+            raise UsageError(f"There is no split {name!r}. The splits are {', '.join(names)}.")

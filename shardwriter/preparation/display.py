@@ -21,6 +21,8 @@ _NOISE = re.compile(
     r"[IWE]\d{4} [\d:. ]+\S+:\d+\]|[\d-]+ [\d:.]+: [IWE] |To enable the following instructions|"
     r"WARNING: All log messages before|(INFO|WARNING):(absl|tensorflow|apache_beam\S*|root:No module named)|.*apitools"
 )
+_WARNING = re.compile(r"warning: (.*)", re.IGNORECASE)
+_MAX_WARNINGS_KEPT = 1000
 
 
 @dataclass
@@ -58,12 +60,15 @@ class Display:
         self._unfinished_line = ""
         self._unshown: collections.deque[str] = collections.deque(maxlen=30)
         self.warnings: list[str] = []
+        self._last_warning = ""
         self.peak_memory = 0
 
     def show(self, event: Event) -> None:
         if isinstance(event, Message) and event.text not in self.warnings:
-            self.warnings += [event.text] * event.warning
-            self.say(f"Warning: {event.text}" if event.warning else event.text)
+            if event.warning:
+                self._warn(event.text)
+            else:
+                self.say(event.text)
         elif isinstance(event, Progress) and not self._quiet:
             activity = self._activities.setdefault(event.label, _Activity(event, event))
             activity.latest = event
@@ -86,17 +91,29 @@ class Display:
         self._unfinished_line = rest[-_LONGEST_LINE:]
         for line in lines:
             line = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])  # Of a bar, only its last state.
-            if self._quiet or (_NOISE.match(line) and not self._verbose):
+            if (warning := _WARNING.match(line)) and not _NOISE.match(line):
+                self._warn(warning[1])
+            elif self._quiet or (_NOISE.match(line) and not self._verbose):
                 self._unshown.append(line)
-            elif line.strip():
+            elif line.strip() and not (
+                self._last_warning and line.endswith(self._last_warning)
+            ):  # as its logger put it
                 self.say(line)
 
     def unshown_output(self) -> str:
         return "\n".join(self._unshown)
 
     def say(self, text: str) -> None:
-        if self._quiet:
-            return
+        if not self._quiet:
+            self._print(text)
+
+    def _warn(self, text: str) -> None:
+        self._last_warning = text
+        if len(self.warnings) < _MAX_WARNINGS_KEPT:
+            self.warnings.append(text)
+        self._print(f"Warning: {text}")
+
+    def _print(self, text: str) -> None:
         for activity in self._activities.values():
             if activity.bar:
                 activity.bar.clear()

@@ -2,10 +2,14 @@
 
 import contextlib
 import gc
+import logging
 import os
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from shardwriter.options import Options
+from shardwriter.owners import owner_of_file
 
 
 def prepare_process(options: Options) -> None:
@@ -18,6 +22,32 @@ def prepare_process(options: Options) -> None:
 
     tfds_private.stay_offline()
     tqdm_utils.disable_progress_bar()
+    _mark_builders_warnings()
+
+
+def _mark_builders_warnings() -> None:
+    """Print each as "Warning: ...", by which the supervisor tells it from the noise of libraries."""
+    make_record, show_warning = logging.getLogRecordFactory(), warnings.showwarning
+
+    def mark(text: object) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, f"Warning: {' '.join(str(text).splitlines())}\n".encode(errors="replace"))
+
+    def make_marked_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **keywords)
+        if record.levelno and record.levelno >= logging.WARNING and owner_of_file(record.pathname).writes_builders:
+            with contextlib.suppress(TypeError, ValueError):  # Its handler reports a message that can't be formatted.
+                mark(record.getMessage())
+        return record
+
+    def show_marked_warning(message: Any, category: Any, filename: str, *rest: Any, **keywords: Any) -> None:
+        if owner_of_file(filename).writes_builders:
+            mark(message)
+        else:
+            show_warning(message, category, filename, *rest, **keywords)
+
+    logging.setLogRecordFactory(make_marked_record)
+    warnings.showwarning = show_marked_warning
 
 
 @contextlib.contextmanager

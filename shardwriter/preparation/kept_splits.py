@@ -3,15 +3,13 @@
 import copy
 import json
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
+from shardwriter.changes.published import Published, files_of
 from shardwriter.engine.builder_state import saved_features
-from shardwriter.engine.skips import Skipped
 from shardwriter.errors import BuildError
-from shardwriter.format import manifest
 from shardwriter.format.dataset_info import FEATURES_NAME
-from shardwriter.preparation.decision import Decision
-from shardwriter.preparation.published import files_of
 from shardwriter.storage.store import Store
 
 _METADATA_NAME = "metadata.json"
@@ -21,14 +19,13 @@ _REMEDY = "so the splits that it has cannot be kept. Build them all again: --ove
 class KeptSplits:
     """Make this once `_split_generators` has run, and before any split does."""
 
-    def __init__(self, store: Store, decision: Decision, info: Any) -> None:
-        assert decision.old
+    def __init__(self, store: Store, old: Published, kept: Sequence[str], info: Any) -> None:
         self._store = store
         self._info = info
-        self._kept = decision.kept
-        self._sums = decision.old.digests
-        files = {name: files_of(name, split, self._sums) for name, split in decision.old.splits.items()}
-        self.digests = {file: self._sums[file] for name in self._kept for file in files[name] if file in self._sums}
+        self.splits = {name: old.splits[name] for name in kept}
+        self._sums = old.digests
+        files = {name: files_of(name, split, self._sums) for name, split in old.splits.items()}
+        self.digests = {file: self._sums[file] for name in kept for file in files[name] if file in self._sums}
         # What a builder wrote beside its shards is kept too, unless this run writes it anew.
         self.small_files = store.scratch / "published"
         shutil.rmtree(self.small_files, ignore_errors=True)
@@ -55,11 +52,6 @@ class KeptSplits:
             merged = _merge(json.loads(path.read_bytes()), self._untouched, _as_json(metadata))
             metadata.clear()
             dict.update(metadata, merged)
-
-    def skipped(self) -> list[Skipped]:
-        path = self.small_files / manifest.SKIPPED_NAME
-        entries = map(json.loads, path.read_bytes().splitlines()) if path.exists() else ()
-        return [entry for entry in entries if entry["split"] in self._kept]
 
 
 def _as_json(metadata: dict[Any, Any]) -> Any:

@@ -28,7 +28,7 @@ def pack(
 
     names = options.keys() & {option.name for option in dataclasses.fields(Settings)}
     settings = Settings.parse({each: options.pop(each) for each in names})
-    return supervise(PackFactory(source, name, settings), ingest_options(options))
+    return supervise(PackFactory(source, name, settings), ingest_options(options, if_changed=True))
 
 
 def _signature() -> inspect.Signature:

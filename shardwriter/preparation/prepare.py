@@ -19,7 +19,7 @@ from shardwriter.units import format_size
 
 
 def prepare(dataset: Any, **options: Any) -> Result:
-    """Build a TFDS dataset, unless it is complete already.
+    """Build a TFDS dataset, unless it is there, and neither its code nor its inputs are known to have changed.
 
     `dataset` is a catalog name[/config][:version], a builder's file or folder, a builder class or a builder. The
     options are those of `shardwriter prepare`, with underscores; `--split` is `splits`, a list.

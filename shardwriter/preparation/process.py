@@ -1,30 +1,26 @@
 """The build's own process. The builder runs here, so the caller's imports, logging and memory stay as they are."""
 
-import dataclasses
 import inspect
-import itertools
 import os
 import sys
 import traceback
 from dataclasses import dataclass
 from typing import Any
 
+from shardwriter.changes.randomness import restore_globals
 from shardwriter.engine.clock import Clock
 from shardwriter.engine.factory import BuilderFactory
-from shardwriter.engine.observe.randomness import restore_globals
-from shardwriter.engine.signals import RefusedExample
+from shardwriter.engine.signals import RefusedExample, Restart, Shortcut
 from shardwriter.errors import BuildError
-from shardwriter.events import Event, Failed, Message, Report
+from shardwriter.events import Event, Failed, Report
 from shardwriter.options import Options
+from shardwriter.owners import is_users_module
 from shardwriter.preparation.environment import prepare_process, seldom_collecting
 from shardwriter.result import Result
 from shardwriter.runtime.budget import Budget
 from shardwriter.runtime.channel import Channel
 from shardwriter.runtime.descriptors import unshare_open_files
 from shardwriter.runtime.executor import portable
-from shardwriter.runtime.forking import is_users_module
-
-_MOST_WIDENINGS = 8
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Finished:
 
 
 def run_build(
-    factory: BuilderFactory, options: Options, budget: Budget, references: bool, random_state: Any, channel: Channel
+    factory: BuilderFactory, options: Options, budget: Budget, shortcuts: Shortcut, random_state: Any, channel: Channel
 ) -> None:
     """`random_state` is the caller's, so that a seed set there holds here."""
     restore_globals(random_state)
@@ -45,14 +41,14 @@ def run_build(
             channel.send(event)
 
     try:
-        outcome: Finished | Failed = _build(factory, options, budget, report, references)
+        outcome: Finished | Failed = _build(factory, options, budget, report, shortcuts)
     except BaseException as error:
         outcome = Failed(portable(error))
     sys.stdout.flush()
     channel.send(outcome)
 
 
-def _build(factory: BuilderFactory, options: Options, budget: Budget, report: Report, references: bool) -> Finished:
+def _build(factory: BuilderFactory, options: Options, budget: Budget, report: Report, shortcuts: Shortcut) -> Finished:
     clock = Clock()
     unshare_open_files()
 
@@ -63,26 +59,20 @@ def _build(factory: BuilderFactory, options: Options, budget: Budget, report: Re
         from shardwriter.preparation import tfds_options
         from shardwriter.preparation.dataset import DatasetBuild
 
-    for widenings_left in itertools.count(_MOST_WIDENINGS, -1):
-        try:
-            build = DatasetBuild(factory, options, budget, clock, report, references)
-            result = tfds_options.run(build, factory, options, budget.caller, report)
-            break
-        except RefusedExample as error:
-            wider = factory.widen(error.field, error.reason) if widenings_left else None
-            if wider is None:
-                raise
-            report(Message(f"Starting over with wider features for {error.field!r}."))
-            factory, options = wider, dataclasses.replace(options, resume="always")
-        except (Exception, SystemExit) as error:
-            if isinstance(error, OSError) and error.filename and not _is_in_users_code(error):
-                raise BuildError(
-                    f"{error.filename}: {error.strerror}. Put that right, or use another folder."
-                ) from None
-            blamed = blame(error, "The build")
-            if options.verbose and isinstance(blamed, BuildError):
-                blamed.details = blamed.details or "".join(traceback.format_exception(error))
-            raise blamed from None
+    try:
+        build = DatasetBuild(factory, options, budget, clock, report, shortcuts)
+        result = tfds_options.run(build, factory, options, budget.caller, report)
+    except RefusedExample as error:
+        if (wider_type := factory.wider_type()) is None:
+            raise
+        raise Restart(f"Starting over with wider features for {error.field!r}.", wider_type=wider_type) from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, OSError) and error.filename and not _is_in_users_code(error):
+            raise BuildError(f"{error.filename}: {error.strerror}. Put that right, or use another folder.") from None
+        blamed = blame(error, "The build")
+        if options.verbose and isinstance(blamed, BuildError):
+            blamed.details = blamed.details or "".join(traceback.format_exception(error))
+        raise blamed from None
     return Finished(result, factory.config_names())
 
 

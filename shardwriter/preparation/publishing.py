@@ -1,34 +1,33 @@
 """Writing the files that describe a dataset, beside its staged shards."""
 
+import dataclasses
 import importlib.metadata
 import json
 import shutil
+from pathlib import Path
 from typing import Any
 
 from tensorflow_datasets.core import SplitDict, SplitInfo
 
+from shardwriter.changes.published import Published
 from shardwriter.engine.builder_state import sort_features_file
 from shardwriter.engine.context import BuildContext
+from shardwriter.engine.skips import public_entry
 from shardwriter.engine.sort_stage import WrittenSplit
-from shardwriter.engine.work import BuiltFrom, differences
 from shardwriter.format import checksums, manifest
 from shardwriter.format.dataset_info import INFO_NAME, Split, parse_dataset_info
-from shardwriter.preparation.decision import Decision
 from shardwriter.preparation.kept_splits import KeptSplits
-from shardwriter.preparation.published import Published
 from shardwriter.sources.tfds import tfds_private
 
 
-def publish(
+def stage_metadata(
     build: BuildContext,
-    decision: Decision,
     kept_splits: KeptSplits | None,
     names: list[str],
     written: dict[str, WrittenSplit],
-    built_from: BuiltFrom,
     cap: int | None,
 ) -> Published:
-    """`names` are all the builder's splits. `cap` is None unless a split reached it."""
+    """The dataset as it will be once published. `names` are all the builder's splits."""
     store, builder, staged = build.store, build.builder, build.store.staged
     digests = {name: digest for split in written.values() for name, digest in split.digests.items()}
     for path in list(staged.iterdir()):
@@ -37,18 +36,13 @@ def publish(
     splits = {name: _split_info(builder, name, split) for name, split in written.items()}
     skipped = build.skips.entries()
     if kept_splits:
-        assert decision.old and decision.old.manifest
         kept_splits.require_same_features()
         kept_splits.merge_metadata()
-        shutil.copytree(kept_splits.small_files, staged, dirs_exist_ok=True, ignore=lambda *_: [manifest.SKIPPED_NAME])
+        shutil.copytree(kept_splits.small_files, staged, dirs_exist_ok=True)
         for name in kept_splits.digests:
             store.carry_over(name)
         digests |= kept_splits.digests
-        splits |= {name: _split_info(builder, name, decision.old.splits[name]) for name in decision.kept}
-        skipped = kept_splits.skipped() + skipped
-        cap = cap or decision.old.manifest.max_examples_per_split
-        # Splits from different code or inputs make a dataset that is up to date with neither.
-        built_from = built_from | dict.fromkeys(differences(decision.old.manifest.built_from, built_from))
+        splits |= {name: _split_info(builder, name, split) for name, split in kept_splits.splits.items()}
     shutil.copytree(build.work.builders_folder, staged, dirs_exist_ok=True)
 
     splits = {name: splits[name] for name in dict.fromkeys([*names, *splits]) if name in splits}
@@ -56,21 +50,42 @@ def publish(
     builder.info.write_to_directory(staged)
     sort_features_file(staged)
     written_by = f"shardwriter {importlib.metadata.version('shardwriter')}"
-    built = manifest.Manifest(written_by, built_from, cap, [name for name in names if name not in splits], len(skipped))
+    missing = [name for name in names if name not in splits]
+    built = manifest.Manifest(written_by, cap, missing, len(skipped), build.factory.has_partial_source)
     (staged / manifest.NAME).write_text(built.to_json(), encoding="utf-8")
     if skipped:
-        (staged / manifest.SKIPPED_NAME).write_text("".join(json.dumps(entry) + "\n" for entry in skipped))
+        (staged / manifest.SKIPPED_NAME).write_text("".join(json.dumps(public_entry(each)) + "\n" for each in skipped))
     for path in staged.rglob("*"):
         name = str(path.relative_to(staged))
         if name not in digests and path.is_file():
             digests[name] = checksums.sha256_of(path)
     (staged / checksums.NAME).write_text(checksums.format_checksums(digests), encoding="utf-8")
+    info = parse_dataset_info((staged / INFO_NAME).read_bytes(), INFO_NAME)
+    return Published(info.splits, info.file_format, built, digests)
 
+
+def publish(build: BuildContext, old: Published | None, new: Published) -> bool:
+    """Put the staged dataset in place of the old one, unless they are the same. True if a reader would see a change."""
+    store, builder = build.store, build.builder
+    is_same = old is not None and not build.options.overwrite and _holds_the_same(store.folder, old, new)
+    # An earlier release left files in the folder that name the inputs, and those should go.
+    if old and is_same and old.digests.keys() == new.digests.keys():
+        store.discard_work()
+        return False
     if default := builder.BUILDER_CONFIGS and builder.get_default_builder_config():
         store.note_default_config(json.dumps({"default_config_name": default.name}))
-    info = parse_dataset_info((staged / INFO_NAME).read_bytes(), INFO_NAME)
     store.publish(build.options.keep)
-    return Published(info.splits, info.file_format, built, digests)
+    return not is_same
+
+
+def _holds_the_same(folder: Path | str, old: Published, new: Published) -> bool:
+    if old.damage or old.build != new.build or not (old.manifest and new.manifest):
+        return False
+    if dataclasses.replace(old.manifest, written_by=new.manifest.written_by) != new.manifest:
+        return False
+    # A file on a disk may have been damaged in place. A bucket keeps checksums of its own.
+    names = old.digests if isinstance(folder, Path) else ()
+    return all(Path(folder, n).is_file() and checksums.sha256_of(Path(folder, n)) == old.digests[n] for n in names)
 
 
 def _split_info(builder: Any, name: str, split: WrittenSplit | Split) -> Any:

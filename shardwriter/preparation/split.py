@@ -7,25 +7,27 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from shardwriter.engine import builder_state, keys, samples
+from shardwriter.changes import samples
+from shardwriter.changes.digest import digest_values
+from shardwriter.changes.observations import ModuleEdited
+from shardwriter.changes.published import Published
+from shardwriter.engine import builder_state, keys
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.clock import ENCODING, SETTING_UP, SORTING
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.digests import digest_values
 from shardwriter.engine.faults import blame
 from shardwriter.engine.generator_stage import GeneratorStage
-from shardwriter.engine.observe.carried_state import CarriedState
-from shardwriter.engine.signals import Restart, RestartWithoutReferences, RunSerially
+from shardwriter.engine.signals import Restart, RunSerially, Shortcut
 from shardwriter.engine.sort_stage import WrittenSplit, shards_on_disk, write_split
 from shardwriter.engine.source import Pair, Source, Tasks
 from shardwriter.engine.work import BATCHES, TASKS
 from shardwriter.errors import BuildError, DamageError, ShardwriterError
 from shardwriter.events import Message
+from shardwriter.format.recipe import Kind
 from shardwriter.format.references import StaleReference
 from shardwriter.preparation.environment import seldom_collecting
 from shardwriter.preparation.last_build import open_last_build
-from shardwriter.preparation.provenance import SplitSources
-from shardwriter.preparation.published import Published
+from shardwriter.preparation.recipe import SplitSources
 from shardwriter.preparation.stage_runner import SplitStageRunner
 from shardwriter.sources.tfds.items import ParallelSource, ShardSource
 from shardwriter.sources.tfds.splits import Splits
@@ -69,13 +71,16 @@ class SplitBuild:
                 stage.clear()
             if not build.references:
                 raise BuildError(f"{self._name}: {error}. Run this again once it is whole and at rest.") from None
-            raise RestartWithoutReferences(f"{self._name}: starting over, since {error}.") from None
+            raise Restart(f"{self._name}: starting over, since {error}.", Shortcut.REFERENCES) from None
         except DamageError as error:
             if not self._stages.opened:
                 raise
             for stage in self._stages.opened:
                 stage.invalidate()
             raise Restart(f"{self._name}: stored work is checked and repaired, since {error}.") from None
+        except ModuleEdited as error:
+            build.store.discard_work()
+            raise Restart(f"Starting over, since {error}.") from None
         except Restart:
             raise
         except (Exception, SystemExit) as error:
@@ -89,6 +94,14 @@ class SplitBuild:
         build = self._build
         with build.clock.stage(SETTING_UP), seldom_collecting():
             source = splits.open(self._name)
+        state = splits.watch_carried_state()
+        stored = self._run_source(source)
+        carried = state.changed() if state else None
+        self._sources.recipe.carried_state = carried or (min(self._sources.caches, default=None) if state else None)
+        return stored
+
+    def _run_source(self, source: Source | Iterable[Pair]) -> tuple[StageJournal, Callable[[int], str]]:
+        build = self._build
         if isinstance(source, Source) and not (self._cap and (serial := source.serially()) is not None):
             try:
                 return self._run_tasks(source)
@@ -100,10 +113,7 @@ class SplitBuild:
                 serial = source.serially()
         pairs = serial if isinstance(source, Source) else source
         assert pairs is not None
-        state = CarriedState(build.builder, splits.unopened()) if len(splits.names) > 1 else None
-        stored = self._run_generator(pairs)
-        self._sources.carried_state = state.changed() if state else None
-        return stored
+        return self._run_generator(pairs)
 
     def _run_generator(self, pairs: Iterable[Pair]) -> tuple[StageJournal, Callable[[int], str]]:
         if self._old:
@@ -113,9 +123,9 @@ class SplitBuild:
         generator = GeneratorStage(self._build, self._name, stage, order, pairs)
         generator.run()
         self._reached_cap = generator.count == self._cap
-        self._sources = SplitSources(
-            samples=[each for first in itertools.islice(stage.in_order(), 1) for each in first.samples]
-        )
+        self._sources.recipe.samples = [
+            each for first in itertools.islice(stage.in_order(), 1) for each in first.samples
+        ]
         return stage, generator.describe
 
     def _run_tasks(self, source: Source) -> tuple[StageJournal, Callable[[int], str]]:
@@ -141,7 +151,7 @@ class SplitBuild:
         yielded = self._stages.run(stage, label, tasks, plan, watch_builder=watch, last_build=last_build)
         source.finish()
         self._reached_cap = self._cap is not None and yielded >= self._cap
-        self._sources = SplitSources(list(self._stages.opened), shared=shared)
+        self._sources.stages, self._sources.recipe.shared = list(self._stages.opened), shared
         self._sum_up(stage, tasks, samples.spread(len(tasks)) if not is_grouped else [], are_shards)
         return stage, tasks.describe
 
@@ -153,27 +163,28 @@ class SplitBuild:
             digests |= {task: digest for task, digest in checkpoint.samples if task in sampled}
             lengths += checkpoint.lengths
             reused += checkpoint.reused
+            self._sources.caches.update(checkpoint.caches)
             self._build.encoded_inputs += tasks.count_inputs(checkpoint.start, checkpoint.stop) - checkpoint.reused
         self._build.reused_inputs += reused
         if self._cap is None:
             self._shard_records = [0, *itertools.accumulate(lengths)] if are_shards else None
-            self._sources.samples = [(task, digests[task]) for task in sampled if task in digests]
-        if self._old and reused:
-            self._sources.inherited = self._old.provenance.get(self._name)
+            self._sources.recipe.samples = [(task, digests[task]) for task in sampled if task in digests]
 
     def _shared_digest(self, tasks: Tasks) -> str | None:
         """Of all that decides a task's records, but for its own input."""
         build = self._build
-        if self._cap is not None or build.options.ignore_duplicates or (identity := tasks.shared_identity()) is None:
+        if self._cap is not None or build.options.ignore_duplicates or build.has_run_tasks_here:
             return None
-        parts = [build.work.built_from["code"], build.work.built_from["config"], self._made_with]
-        return None if None in parts else digest_values([*parts, identity])
+        if (identity := tasks.shared_identity()) is None:
+            return None
+        code = [each for each in build.work.declared if each[0] not in (Kind.INPUTS, Kind.OPTIONS)]
+        return digest_values(code, self._made_with, identity)
 
     @functools.cached_property
-    def _made_with(self) -> str | None:
+    def _made_with(self) -> str:
         build, info = self._build, self._build.builder.info
         features = builder_state.saved_features(info, build.store.scratch)
-        return digest_values([features, self._shuffled, info.file_format.value, build.options.check_images])
+        return digest_values(features, self._shuffled, info.file_format.value, build.options.check_images)
 
     def _stage(self, kind: str) -> StageJournal:
         build = self._build

@@ -1,49 +1,48 @@
-"""Building the splits that are wanted, one after the other."""
+"""Building the splits that are wanted, one after the other, so that each is what a build of them all would give."""
 
 import gc
-import itertools
 from typing import Any
 
+from shardwriter.changes.choice import Plan
+from shardwriter.changes.published import Published
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.observe.carried_state import assigned_variable
-from shardwriter.events import Message
-from shardwriter.preparation.decision import Decision
+from shardwriter.engine.signals import Restart, Shortcut
+from shardwriter.errors import UsageError
 from shardwriter.preparation.split import BuiltSplit, SplitBuild
 from shardwriter.sources.tfds.splits import Splits
 
 
 def build_splits(
-    build: BuildContext, splits: Splits, decision: Decision, shared: dict[str, Any]
+    build: BuildContext, splits: Splits, plan: Plan, old: Published | None, shared: dict[str, Any]
 ) -> dict[str, BuiltSplit]:
     """`shared` gathers the stages that several splits use."""
+    wanted = [name for name in splits.names if name in (plan.splits or splits.names) and name not in plan.kept]
+    _require_no_need_of_left_out(splits, wanted, plan)
     built: dict[str, BuiltSplit] = {}
-    for name in splits.names:
-        if name in (decision.splits or splits.names) and name not in decision.kept:
-            if built:
-                gc.collect()  # The last split's data must be gone before this one's is loaded.
-            build.observations.split = name
-            built[name] = SplitBuild(build, name, shared, decision.old if decision.may_reuse else None).run(splits)
-            build.observations.record()
-    build.observations.split = None
-    _warn_of_carried_state(build, splits.names, built, decision.kept)
+    caches: set[str] = set()
+    for name in wanted:
+        if built:
+            gc.collect()  # The last split's data must be gone before this one's is loaded.
+        built[name] = SplitBuild(build, name, shared, old if plan.reuses else None).run(splits)
+        build.observations.record()
+        sources = built[name].sources
+        # A split that uses a cache fills it again. One that does not may want what the earlier split left there.
+        if lost := caches - sources.caches:
+            build.store.discard_work()
+            raise Restart(f"Starting over on one core, since {name} may read `{min(lost)}`.", Shortcut.WORKERS)
+        caches |= sources.caches
+        variable = sources.recipe.carried_state
+        if variable and not set(plan.kept).isdisjoint(splits.names[splits.names.index(name) :]):
+            raise Restart(f"Building all splits, since `{variable}` runs on from {name} to the next.", Shortcut.REUSE)
     return built
 
 
-def _warn_of_carried_state(
-    build: BuildContext, names: list[str], built: dict[str, BuiltSplit], kept: list[str]
-) -> None:
-    """A whole build runs the splits in order, so each sees what the earlier ones left in the builder."""
-    seen = next(filter(None, (each.sources.carried_state for each in built.values())), None)
-    for earlier, later in itertools.combinations(names, 2):
-        variable = None
-        if earlier not in built and later in built:
-            variable = seen or assigned_variable(getattr(build.builder, "_generate_examples", None))
-        elif earlier in built and later in kept:
-            variable = built[earlier].sources.carried_state
-        if variable:
-            text = (
-                f"The generator changes {variable}, so {later} may depend on {earlier} having run just before it. "
-                "A build of all splits together may give other examples: run with --overwrite, without --split."
+def _require_no_need_of_left_out(splits: Splits, wanted: list[str], plan: Plan) -> None:
+    """A kept split has run, and was seen to pass nothing on. Of any other, only its code can tell."""
+    for earlier in splits.names[: splits.names.index(wanted[-1])] if wanted else ():
+        is_left_out = earlier not in wanted and earlier not in plan.kept
+        if is_left_out and (variable := splits.variable_changed_by(earlier)):
+            raise UsageError(
+                f"{wanted[-1]} may depend on {earlier} having run before it, since the generator changes `{variable}`. "
+                f"Build them together: add --split {earlier}, or leave out --split."
             )
-            build.report(Message(text, warning=True))
-            return

@@ -10,19 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.randomness import global_states
 from shardwriter.engine import builder_state
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.clock import TASKS_RUNNING
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.last_build import LastBuild
-from shardwriter.engine.observe.randomness import global_states
 from shardwriter.engine.signals import RunHere
 from shardwriter.engine.source import Source, StageRunner, Tasks
 from shardwriter.engine.spool import Spool
 from shardwriter.engine.task_context import StagePlan, TaskContext
 from shardwriter.engine.task_stage import run_task_stage
-from shardwriter.engine.task_worker import identity_of
 from shardwriter.engine.work import TASKS
 from shardwriter.options import Options, local_data_dir
 from shardwriter.preparation import environment
@@ -80,13 +79,13 @@ class SplitStageRunner:
         last_build: LastBuild | None = None,
     ) -> int:
         """How many examples the tasks yielded."""
-        build, info = self._build, self._build.builder.info
+        build = self._build
         context = _context(tasks, plan, build.factory, build.builder, build.options, watch_builder)
         build.observations.record()
 
         def describe() -> Callable[[], TaskContext]:
             stored = dict(self._stored)
-            expected = _fingerprint(tasks, info)
+            expected = _fingerprint(context)
             options = dataclasses.replace(build.options, scheduler=None)  # It may hold a private key.
             origin = build.factory, options, build.work.factory_folder, build.work.builders_folder
             arguments = self._split, stored, plan, watch_builder, expected, self.capped
@@ -112,8 +111,9 @@ def _context(
     return TaskContext(tasks, plan, factory, builder, options, state)
 
 
-def _fingerprint(tasks: Tasks, info: Any) -> object:
-    return len(tasks), identity_of(tasks, 0, len(tasks)), builder_state.features_state(info)
+def _fingerprint(context: TaskContext) -> object:
+    count = len(context.tasks)
+    return count, context.identity_of(0, count), builder_state.features_state(context.builder.info)
 
 
 class _Found(BaseException):
@@ -167,15 +167,16 @@ class _Rebuild:
 
     def __call__(self) -> TaskContext:
         replica = _Replica.here = _Replica.here or _Replica(*pickle.loads(self.pickled_origin))
-        info = replica.builder.info
         try:
             tasks = replica.plan(self.split, self)
             tasks = tasks if self.plan.encodes else None
         except _Found as found:
             tasks = found.tasks
-        if tasks is None or _fingerprint(tasks, info) != self.expected:
-            raise RunHere("its inputs or features come out differently each time that the builder is set up")
-        return _context(tasks, self.plan, replica.factory, replica.builder, replica.options, self.watch_builder)
+        if tasks is not None:
+            context = _context(tasks, self.plan, replica.factory, replica.builder, replica.options, self.watch_builder)
+            if _fingerprint(context) == self.expected:
+                return context
+        raise RunHere("its inputs or features come out differently each time that the builder is set up")
 
     def spill(self, name: str, tasks: Tasks, *, grouped: bool, shared: bool = False) -> Spill:
         if name not in self.stored:

@@ -6,6 +6,7 @@ import shlex
 from shardwriter.engine import clock
 from shardwriter.format.manifest import SKIPPED_NAME
 from shardwriter.result import Result
+from shardwriter.storage.store import PRIVATE_SUFFIX
 from shardwriter.units import format_duration, format_size
 
 _WORTH_ADVICE_SECONDS = 3.0
@@ -27,6 +28,8 @@ def summarise(result: Result) -> str:
     if result.status == "built":
         took = f"in {format_duration(result.seconds)}, with at most {format_size(result.peak_memory)} of memory"
         lines = [f"Built {result.name} {took}: {result.path}"]
+    elif result.encoded_inputs or result.reused_inputs or clock.GENERATOR in result.seconds_by_stage:
+        lines = [f"{result.name} came out as it is stored, and was left untouched: {result.path}"]
     else:
         lines = [f"{result.name} is there already: {result.path}"]
     for name, split in result.splits.items():
@@ -41,7 +44,8 @@ def summarise(result: Result) -> str:
     if result.partial:
         lines.append(f"  It is partial: {result.partial}.")
     if result.skipped:
-        lines.append(f"  Skipped {result.skipped:,} bad examples or inputs, listed in {SKIPPED_NAME}.")
+        listing = f"{result.path}{PRIVATE_SUFFIX}/{SKIPPED_NAME}"
+        lines.append(f"  Skipped {result.skipped:,} bad examples or inputs, listed in {listing}.")
     if others := result.configs_left_out:
         names = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")
         lines.append(f"  This is the default config. --all-configs builds the others too, as tfds build does: {names}.")

@@ -8,9 +8,9 @@ import time
 from multiprocessing.connection import wait
 from typing import Any, cast
 
+from shardwriter.changes.randomness import saved_globals
 from shardwriter.engine.factory import BuilderFactory
-from shardwriter.engine.observe.randomness import saved_globals
-from shardwriter.engine.signals import RefusedExample, Restart, RestartWithoutReferences
+from shardwriter.engine.signals import RefusedExample, Restart, Shortcut
 from shardwriter.errors import BuildError, ShardwriterError
 from shardwriter.events import Failed, Message, Working
 from shardwriter.options import Options
@@ -25,7 +25,7 @@ from shardwriter.runtime.flusher import Flusher
 from shardwriter.runtime.forking import fork_hazard, pickle_for_fresh_process
 from shardwriter.units import format_size
 
-_MOST_RESTARTS = 4
+_MOST_RESTARTS = 12
 
 
 def supervise(factory: BuilderFactory, options: Options) -> Result:
@@ -40,17 +40,17 @@ def _build_one(factory: BuilderFactory, options: Options) -> Finished:
     began = time.monotonic()
     budget = Budget.here(options.memory, options.workers)
     with contextlib.closing(Display(quiet=options.quiet, verbose=options.verbose)) as display:
-        references = True
-        outcome = _Attempt(factory, options, budget, display, references).run()
-        # The new process loads the code anew, so it keeps this one's work only if that code is the same.
-        again = dataclasses.replace(options, resume="auto" if options.resume == "never" else options.resume)
+        shortcuts = Shortcut.ALL
+        outcome = _Attempt(factory, options, budget, display, shortcuts).run()
         for _ in range(_MOST_RESTARTS):
-            if isinstance(outcome, Failed) and isinstance(outcome.error, Restart):
-                if not factory.can_restart:
-                    raise BuildError(f"{outcome.error} The inputs can be read only once, so run this again.")
-                display.show(Message(str(outcome.error), warning=True))
-                references = references and not isinstance(outcome.error, RestartWithoutReferences)
-                outcome = _Attempt(factory, again, budget, display, references).run()
+            if isinstance(outcome, Failed) and isinstance(restart := outcome.error, Restart):
+                is_routine = restart.wider_type or restart.without is Shortcut.REUSE
+                display.show(Message(str(restart), warning=not is_routine))
+                shortcuts &= ~restart.without
+                factory = factory.widened(restart.wider_type) if restart.wider_type else factory
+                # The new process loads the code anew, so it keeps this one's work only if that code is the same.
+                options = dataclasses.replace(options, resume="auto") if options.resume == "never" else options
+                outcome = _Attempt(factory, options, budget, display, shortcuts).run()
         if isinstance(outcome, Failed):
             raise _public(outcome.error)
         seconds, warnings, peak = time.monotonic() - began, display.warnings, display.peak_memory
@@ -69,9 +69,9 @@ def _public(error: BaseException) -> ShardwriterError:
 
 class _Attempt:
     def __init__(
-        self, factory: BuilderFactory, options: Options, budget: Budget, display: Display, references: bool
+        self, factory: BuilderFactory, options: Options, budget: Budget, display: Display, shortcuts: Shortcut
     ) -> None:
-        self._main = functools.partial(run_build, factory, options, budget, references, saved_globals())
+        self._main = functools.partial(run_build, factory, options, budget, shortcuts, saved_globals())
         self._budget = budget
         self._display = display
 

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from shardwriter.storage.backends import open_folder, open_store, storage_at
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.store import Store
 
+_PRIVATE = re.compile(r"shardwriter\..+\.(provenance|tasks)")
 # The fields of dataset_info.json that come from the builder's code, and say nothing about the stored records.
 _DESCRIPTIVE = (
     *("description", "citation", "location", "redistributionInfo", "releaseNotes"),
@@ -118,6 +120,8 @@ class _Steps:
             digests = checksums.parse_checksums(source.read(checksums.NAME), source.place(checksums.NAME))
         else:
             digests = {name: _copy(source, name, None) for name in source.location.files()}
+        # In a dataset from an earlier release, these hold the paths and keys of its inputs.
+        digests = {name: digest for name, digest in digests.items() if not _PRIVATE.fullmatch(name)}
         sums = checksums.format_checksums(digests)
         with self._locked(target):
             there = target.sizes()

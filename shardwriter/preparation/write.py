@@ -21,7 +21,9 @@ def write(
     key: str | None = None,
     shuffle: bool = True,
     jpeg_quality: int | None = None,
-    watch: Place | Iterable[Place] = (),
+    if_changed: bool = False,
+    if_missing: bool = False,
+    watch: Place | Iterable[Place] | None = None,
     batch_size: int | None = None,
     setup: Callable[[], Any] | None = None,
     **options: Any,
@@ -36,20 +38,22 @@ def write(
         key: A field with a unique value, which then decides the shuffled order in place of the input's position.
         shuffle: False keeps the order of the inputs.
         jpeg_quality: Store colour images and uint8 arrays of shape ([frames,] height, width, 3) as JPEG.
-        watch: Files and folders that `fn` reads. A change to one makes the next call build again.
+        if_changed: Run only the inputs that have changed. This declares that a record depends only on the code, its
+            input with the files that this names, `watch`, and the files that Python is seen to open.
+        if_missing: Do nothing if the dataset is there.
+        watch: Files and folders that `fn` reads in ways that can't be seen. An empty list says that there are none.
         batch_size: Give `fn` a list of this many inputs at a time. It returns a list of dicts, or yields them.
         setup: Called once in each worker, to load a model or a tokenizer. `fn` gets the result as a second argument.
         options: As for `prepare`, such as `data_dir`, `workers`, `memory` and `skip_bad`.
 
-    A call with the same code, options and inputs as the stored dataset's does nothing. If only some inputs have
-    changed, only those are run.
+    If the records come out as they are stored, the dataset is left untouched, and the status is `unchanged`.
     """
     from shardwriter.sources.function.calls import Function
     from shardwriter.sources.function.factory import FunctionFactory
     from shardwriter.sources.function.inputs import gather_inputs
 
-    parsed = ingest_options(options)
-    factory = FunctionFactory(Function(fn, setup, batch_size), name, features, key, shuffle, jpeg_quality, watch)
+    parsed = ingest_options(options, if_changed=if_changed, if_missing=if_missing, watch=watch)
+    factory = FunctionFactory(Function(fn, setup, batch_size), name, features, key, shuffle, jpeg_quality)
     with contextlib.ExitStack() as stack:
         factory.inputs = gather_inputs(inputs, parsed, stack)
         return supervise(factory, parsed)

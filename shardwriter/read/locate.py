@@ -21,8 +21,8 @@ PathArgument = str | os.PathLike[str]
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 _NAME = re.compile(r"(?P<name>[A-Za-z]\w*)(?:/(?P<config>[\w+.-]+))?(?::(?P<version>[\d*]+\.[\d*]+\.[\d*]+))?")
 _BUILD = re.compile(r"[0-9a-f]{16}|tfds-[0-9a-f]{11}")
-# Downloads, hidden folders, and the folders that hold unfinished and replaced builds.
-_NO_DATASETS = re.compile(r"downloads|\..*|incomplete\..*|\d+\.\d+\.\d+\.(incomplete.*|work|uploads|kept)")
+# Downloads, hidden folders, and the folders that hold unfinished and replaced builds, and recipes.
+_NO_DATASETS = re.compile(r"downloads|\..*|incomplete\..*|\d+\.\d+\.\d+\.(incomplete.*|work|uploads|kept|private.*)")
 
 
 def find_datasets(path: PathArgument, *, kept: bool = False) -> list[Folder]:

@@ -23,6 +23,7 @@ from shardwriter.units import format_size
 class Selection:
     def __init__(self, folder: Folder, metadata: Metadata, split: str) -> None:
         self.folder = folder
+        self.is_partial = bool(metadata.manifest and metadata.manifest.has_partial_splits)
         self._parts = resolve_slices(split, metadata.splits)
         used = {part.split.name: part.split for part in self._parts}
         self._records = {name: _open_records(folder, each, metadata.file_format) for name, each in used.items()}

@@ -3,10 +3,10 @@
 import importlib.machinery
 import os
 import sys
-import sysconfig
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
+
+from shardwriter.owners import is_users_module
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -22,7 +22,6 @@ _HAZARDS: tuple[tuple[str, str, Callable[[Any], object]], ...] = (
     # It has no way to ask, so our reader keeps a note. Only workers write it, and they never fork.
     ("ArrayRecord", "shardwriter.read.array_records", lambda module: module.has_started_threads),
 )
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
 
 
 def fork_hazard() -> str | None:
@@ -42,18 +41,6 @@ def _has_tensorflow_started() -> bool:
     session: Any = sys.modules.get("tensorflow.python.client.session")
     has_session = session._python_session_create_counter.get_cell().value()
     return bool(has_session or (eager._context is not None and eager._context._initialized))
-
-
-def is_users_module(module: ModuleType | None) -> bool:
-    """Whether a module is the user's own code, as against ours, Python's or an installed package's."""
-    if module is None:
-        return False
-    fields = getattr(module, "__dict__", {})  # Not getattr: that would load a lazy module.
-    file, name = fields.get("__file__"), fields.get("__name__", "")
-    if not isinstance(file, str):
-        return bool(name == "__main__")
-    installed = file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file or "dist-packages" in file
-    return not installed and name.partition(".")[0] != "shardwriter"
 
 
 def pickle_for_fresh_process(value: object) -> bytes:

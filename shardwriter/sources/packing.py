@@ -1,5 +1,6 @@
 """The factory of `pack`: find the source's files, and the packer for their kind."""
 
+import importlib.metadata
 import os
 import pkgutil
 import re
@@ -8,9 +9,10 @@ from typing import Any, cast
 
 import xxhash
 
-from shardwriter.engine.digests import digest_bytes
+from shardwriter.changes.digest import digest_bytes
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Report
+from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options
 from shardwriter.sources.ingest import files
 from shardwriter.sources.ingest.factory import IngestFactory
@@ -41,19 +43,20 @@ class PackFactory(IngestFactory):
             raise UsageError("There is no source. Give a file, a folder or a pattern.")
         self._places = list(dict.fromkeys(self._places))
 
-    def digest_code(self, builder: Any) -> str:
-        return "pack"
+    def declared_code(self, builder: Any) -> list[Dependency]:
+        return [(Kind.CODE, "", f"pack {importlib.metadata.version('shardwriter')}")]
 
     def digest_config(self, builder: Any) -> str:
         return digest_bytes(ascii(self._settings.given()).encode())
 
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
         self._packer = self._packer or self._find_packer(leave_out)
+        self.has_partial_source = self._packer.has_partial_source
         digest = xxhash.xxh3_128(ascii(self._places).encode())
         listed = (file for each in self._listings for file in each.files)
-        for path, size, modified in self._packer.input_files(listed):
+        for path, size, version in self._packer.input_files(listed):
             if path not in leave_out:
-                digest.update(f"{path}\0{size}\0{modified}\0".encode(errors="surrogatepass"))
+                digest.update(f"{path}\0{size}\0{version}\0".encode(errors="surrogatepass"))
         return digest.hexdigest()
 
     def prepare(self, options: Options, report: Report) -> tuple[Any, dict[str, Any]]:

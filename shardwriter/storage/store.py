@@ -1,12 +1,15 @@
 """What a build asks of the place where its dataset is published."""
 
 import abc
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from shardwriter.events import Report
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.interface import Storage
+
+PRIVATE_SUFFIX = ".private"
 
 
 class Store(abc.ABC):
@@ -19,6 +22,22 @@ class Store(abc.ABC):
     @property
     def folder(self) -> Path | str:
         return self.place.address
+
+    @property
+    def private(self) -> Storage:
+        """Beside the version folder, for what must not be shared with it: the paths and keys of the inputs."""
+        return self.place.with_suffix_added(PRIVATE_SUFFIX)
+
+    @abc.abstractmethod
+    def read_private(self, name: str) -> bytes:
+        """Empty if there is no such file."""
+
+    @abc.abstractmethod
+    def write_private(self, name: str, source: Path) -> None:
+        """Durably, and in one step."""
+
+    @abc.abstractmethod
+    def prune_private(self, keep: Collection[str]) -> None: ...
 
     @abc.abstractmethod
     def lock(self, *, pid: int, wait: bool, report: Report) -> AbstractContextManager[None]:

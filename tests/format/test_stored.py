@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from shardwriter.format.provenance import parse_provenance
 
 import shardwriter
 from shardwriter.engine.last_build import LastBuild
-from shardwriter.format.provenance import parse_provenance
 
 STORED = Path(__file__).with_name("stored")
 

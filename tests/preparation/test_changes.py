@@ -6,7 +6,6 @@ import stat
 
 import numpy as np
 import pytest
-
 from shardwriter.engine.code_digest import digest_live_code
 from shardwriter.engine.observe import gfile
 

@@ -5,9 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from shardwriter.engine.observe.task_state import TaskState
 
 import shardwriter
-from shardwriter.engine.observe.task_state import TaskState
 from shardwriter.runtime.forking import fork_hazard
 from tests.harness import TWO_SPLITS, call_apart, files_of
 

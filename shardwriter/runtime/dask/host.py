@@ -19,11 +19,11 @@ from typing import Any, cast
 import xxhash
 
 from shardwriter.errors import BuildError, ShardwriterError, UsageError
+from shardwriter.owners import is_users_module
 from shardwriter.runtime.budget import Budget
 from shardwriter.runtime.channel import Channel
 from shardwriter.runtime.dask.lease import Lease
 from shardwriter.runtime.executor import Job, Setup, portable
-from shardwriter.runtime.forking import is_users_module
 from shardwriter.runtime.pool import Pool
 
 # Only the coordinator can put a task into words, so a message holds the job's and the task's number in their place.

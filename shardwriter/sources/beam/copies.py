@@ -7,18 +7,28 @@ so that forked workers go on sharing its memory. Nor is anything that cannot be 
 import copyreg
 import io
 import pickle
+import random
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from tensorflow_datasets.core.dataset_builder import DatasetBuilder
-
-from shardwriter.sources.value_digest import RANDOM_GENERATORS
 
 _MOST_ITEMS, _MOST_ITEMS_IN_ALL = 10_000, 30_000
 _MOST_BYTES = 1 << 20
 _CONTAINERS = (dict, list, set, tuple)
 # The engine watches random generators for use in several workers, and would not see a copy being used.
-_NEVER_COPIED = (type, ModuleType, CodeType, str, bytes, DatasetBuilder, *RANDOM_GENERATORS)
+_NEVER_COPIED = (
+    type,
+    ModuleType,
+    CodeType,
+    str,
+    bytes,
+    DatasetBuilder,
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+)
 _NEVER_COPIED_PACKAGES = ("tensorflow_datasets.core.", "etils.", "shardwriter.download.")
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shardwriter.changes.digest import digest_of
+from shardwriter.changes.walk import walk
 from shardwriter.engine.source import Pair, Skip, Tasks
 from shardwriter.sources.beam import beam_private, steps
 from shardwriter.sources.beam.dofns import RunningDoFn, Tags
 from shardwriter.sources.beam.metrics import Counters
-from shardwriter.sources.reachable import identity_of
-from shardwriter.sources.value_digest import digest_of
 
 FEW_TASKS = 32
 
@@ -125,14 +125,7 @@ class Flow:
 
     def identity(self, number: int) -> object:
         branch, number = self._locate(number)
-        identity = branch.root.identity(number)
-        others = [branch.route, *(side for link in branch.links for side in link.side_identities)]
-        # Kept flat, because the engine looks for paths only two levels down.
-        if isinstance(identity, dict):
-            identity = [*identity, *identity.values(), "dict"]
-        return (
-            [*identity, type(identity).__name__, *others] if isinstance(identity, list | tuple) else [identity, *others]
-        )
+        return branch.root.identity(number), branch.route, [link.side_identities for link in branch.links]
 
     def shared_identity(self) -> object | None:
         """The steps' functions and arguments, with all that they reach."""
@@ -144,7 +137,7 @@ class Flow:
         for step in dict.fromkeys(link.step for branch in self.branches for link in branch.links):
             views = [beam_private.view_settings(view) for view in step.views]
             roots[f"step {len(roots)}"] = step.dofn, step.args, step.kwargs, views
-        return identity_of(roots)
+        return walk(roots).identity()
 
 
 # Turns the elements of the task with this number into the pairs that its stage stores.

@@ -13,6 +13,7 @@ from typing import Any
 import apache_beam as beam
 import xxhash
 
+from shardwriter.changes.walk import walk
 from shardwriter.engine.source import Pair, Skip, StageRunner
 from shardwriter.sort.spill import Spill
 from shardwriter.sources.beam import beam_private, inputs, side_inputs, steps
@@ -20,7 +21,6 @@ from shardwriter.sources.beam.dofns import Tags, step_fault
 from shardwriter.sources.beam.flows import FEW_TASKS, Branch, Flow, FlowTasks, Link, Sink
 from shardwriter.sources.beam.groups import Groups, store_by_key
 from shardwriter.sources.beam.stored import Stored, spill_identity, store_if_possible, store_or_fail
-from shardwriter.sources.reachable import identity_of
 
 _ENOUGH_TASKS = 2048  # A Reshuffle would not give more.
 _TASKS_WORTH_REUSING = 4
@@ -69,7 +69,7 @@ class Planner:
         spill = self._spill(step, f"side {tag or ''}", self.flow(collection), sink, read_here=True)
         elements = side_inputs.elements_of(spill)
         # By content where that is quick, so that a later build can tell that it is the same.
-        identity = identity_of({"elements": elements}) if isinstance(elements, list) else None
+        identity = walk({"elements": elements}).identity() if isinstance(elements, list) else None
         return elements, identity or spill_identity(spill)
 
     def run_for_effect(self, step: steps.Step) -> None:

@@ -77,7 +77,9 @@ class Datasets(Packer):
         for source in self._sources:
             if left_out := [name for name in source.left_out if (source.place, name) not in taken]:
                 self.warnings.append(f"Left out of {source.place}: {', '.join(left_out)}. --split chooses the splits.")
-            if shortfall := source.metadata.shortfall:
+            built = source.metadata.manifest
+            if built and (shortfall := built.shortfall) and (built.has_partial_splits or not settings.split):
+                self.has_partial_source = True
                 self.warnings.append(f"{source.place} is {shortfall}, and so is what is made of it.")
 
     def input_files(self, listed: Iterable[File]) -> Iterable[File]:

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from shardwriter.changes.digest import digest_bytes
 from shardwriter.codec.decode.message import parse_lists
-from shardwriter.engine.digests import digest_bytes
 from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError
 from shardwriter.format.references import Record

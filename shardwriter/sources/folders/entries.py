@@ -16,7 +16,7 @@ from shardwriter.sources.ingest.listing import NAME_THE_SPLITS, SPLIT_NAMES, Lis
 class Entry(NamedTuple):
     path: str
     size: int
-    modified_ns: int
+    version: int
     start: int  # where, in the path, the part below the split's folder starts
     caption: tuple[str, int, int] | None  # the fields of its File
 

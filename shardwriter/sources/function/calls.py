@@ -23,7 +23,7 @@ class Function:
         if batch_size is not None and not (type(batch_size) is int and batch_size > 0):
             raise UsageError(f"batch_size= must be a whole number above 0, not {batch_size!r}.")
         self.fn, self.setup, self.batch_size = fn, setup, batch_size
-        self._loaded: tuple[Any, ...] = ()
+        self.loaded: tuple[Any, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self.fn, self.setup, self.batch_size)
@@ -37,9 +37,9 @@ class Function:
         return (code.co_code, code.co_argcount, code.co_kwonlyargcount) == ((lambda row: row).__code__.co_code, 1, 0)
 
     def set_up(self) -> None:
-        if self.setup and not self._loaded:
+        if self.setup and not self.loaded:
             try:
-                self._loaded = (self.setup(),)
+                self.loaded = (self.setup(),)
             except (Exception, SystemExit) as error:
                 # Not a BuildError, which --skip-bad would take for the fault of one input.
                 raise UsageError(f"setup= failed: {type(error).__name__}: {error}", user_traceback(error)) from None
@@ -47,7 +47,7 @@ class Function:
     def __call__(self, inputs: list[Any]) -> Any:
         if self.setup:
             self.set_up()
-        return self.fn(inputs if self.batch_size else inputs[0], *self._loaded)
+        return self.fn(inputs if self.batch_size else inputs[0], *self.loaded)
 
 
 class Calls:

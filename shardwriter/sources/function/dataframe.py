@@ -1,13 +1,11 @@
 """The rows of a pandas DataFrame as inputs. They stay columns until a worker needs them."""
 
-import marshal
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardwriter.engine.digests import digest_values
 from shardwriter.engine.source import EncodedBatch, Pair, Skip
 from shardwriter.errors import UsageError
 from shardwriter.sources.function.calls import Calls, Function
@@ -45,13 +43,11 @@ class FrameItems(Items):
         super().__init__(_Rows(frame))
         self._frame = frame
 
-    def batch_identity(self, numbers: range, leave_out: Collection[str]) -> object:
-        digest = digest_values(_for_digest(values) for _, values in _columns(self._frame, numbers))
-        return (repr(list(self._frame.columns)), digest) if digest else super().batch_identity(numbers, leave_out)
-
-    def digest(self, leave_out: Collection[str]) -> str | None:
-        rows = range(len(self))
-        return digest_values(self.batch_identity(rows[at : at + ROWS_AT_ONCE], ()) for at in rows[::ROWS_AT_ONCE])
+    def batch_identity(self, numbers: range) -> object:
+        return [
+            (name, values.tobytes() + values.dtype.str.encode() if type(values) is not list else values)
+            for name, values in _columns(self._frame, numbers)
+        ]
 
     def records(self, numbers: range, kind: kinds.Record) -> list[bytes] | None:
         """The rows as they are, encoded by column. None unless each column is of numbers or text, as `kind` says."""
@@ -113,12 +109,3 @@ def _columns(frame: Any, numbers: range) -> Iterator[tuple[Any, Any]]:
 
 def _is_text(values: Any) -> bool:
     return type(values) is list and set(map(type, values)) == {str}
-
-
-def _for_digest(values: Any) -> object:
-    """As bytes if no value can name a file, which spares a look at each."""
-    if type(values) is not list:
-        return values.dtype.str, values.tobytes()
-    if _is_text(values) and not any(mark in "".join(values) for mark in "./"):
-        return marshal.dumps(values, 2)
-    return values

@@ -1,12 +1,13 @@
 """The examples of an open dataset as inputs, and how to tell which of their fields the function left alone."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwriter.engine.digests import digest_bytes, digest_values
+from shardwriter.changes.digest import digest_bytes, digest_values
+from shardwriter.changes.fingerprints import Fingerprinter
 from shardwriter.errors import BuildError, DamageError
 from shardwriter.format import checksums
 from shardwriter.read.dataset import Dataset
@@ -23,6 +24,7 @@ class DatasetItems(Items):
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)  # type: ignore[arg-type]
         self._dataset, self._reader = dataset, dataset._reader
+        self.are_stored, self.are_partial = True, self._reader.selection.is_partial
         self._given: dict[int, list[tuple[Untouched, object]]] = {}  # By the value's id, each with its snapshot.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,19 +71,19 @@ class DatasetItems(Items):
     def describe(self, number: int) -> str:
         return f"example {number} of {self._reader.description}"
 
-    def identity(self, number: int, leave_out: Collection[str]) -> object:
+    def identity(self, number: int) -> object:
         (record,) = self._reader.selection.fetch(np.array([number]))
-        return (number, str(record)) if isinstance(record, DamageError) else digest_bytes(bytes(record))
+        return (number, str(record)) if isinstance(record, DamageError) else digest_bytes(bytes(record)).encode()
 
     def shared_identity(self) -> object:
         return self._root.digest, *self._how_read()
 
-    def digest(self, leave_out: Collection[str]) -> str | None:
+    def digest(self, fingerprinter: Fingerprinter) -> str | None:
         selection = self._reader.selection
         folder = selection.folder
         # Stock TFDS lists no checksums, and its shards can change and keep their sizes.
         stamps = [] if checksums.NAME in folder else [folder.stamp(shard) for shard, *_ in selection.shards()]
-        return digest_values([selection.fingerprint(), repr(stamps), repr(self._reader.features), *self._how_read()])
+        return digest_values(selection.fingerprint(), repr(stamps), repr(self._reader.features), self._how_read())
 
     def _how_read(self) -> list[bool]:
         return [self._reader._decode, self._reader.substitutes]

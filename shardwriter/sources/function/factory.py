@@ -1,23 +1,24 @@
 """The factory of `write`. Inferred features widen when a later example calls for it, and the build starts over."""
 
 import copy
-import os
 import pickle
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
-from shardwriter.engine.code_digest import digest_live_code
-from shardwriter.engine.digests import digest_bytes, digest_values
-from shardwriter.errors import BuildError, UsageError
+from shardwriter.changes.digest import Depth, digest_bytes, digest_values
+from shardwriter.changes.files import NamedFiles, named_states
+from shardwriter.changes.fingerprints import Fingerprinter
+from shardwriter.changes.modules import digest_sources
+from shardwriter.changes.walk import walk
+from shardwriter.errors import BuildError
 from shardwriter.events import Message, Report
-from shardwriter.options import Options, local_data_dir
+from shardwriter.format.recipe import Dependency, Kind
+from shardwriter.options import Options
 from shardwriter.sources.function.calls import Calls, Function
 from shardwriter.sources.function.dataframe import by_column_if_possible
-from shardwriter.sources.function.items import Items, with_folder_states
+from shardwriter.sources.function.items import Items
 from shardwriter.sources.function.sample import Sample
 from shardwriter.sources.function.tasks import FunctionTasks
-from shardwriter.sources.ingest import files
 from shardwriter.sources.ingest.factory import IngestFactory, keep
 from shardwriter.sources.values.images import ImageOptions
 from shardwriter.sources.values.kinds import Mixed, Nothing, ValueType, file_name_fields, join, join_all
@@ -40,7 +41,6 @@ class FunctionFactory(IngestFactory):
         key: str | None,
         shuffle: bool,
         jpeg_quality: int | None,
-        watch: Any,
     ) -> None:
         super().__init__(name, shuffle)
         self._function = function
@@ -49,17 +49,14 @@ class FunctionFactory(IngestFactory):
         self._key = key
         self._image_options = ImageOptions(jpeg_quality=jpeg_quality)
         self._observer = Observer(paths_are_files=True, frames_are_images=bool(jpeg_quality))
-        self._watched = list(map(files.absolute, [watch] if isinstance(watch, str | os.PathLike) else watch))
-        for place in self._watched:
-            if not os.path.exists(place):
-                raise UsageError(f"watch= names {place}, which does not exist.")
         self._kind: ValueType = Nothing()
         self._widenings = 0
         self._warned: set[str] = set()
 
-    def digest_code(self, builder: Any) -> str | None:
-        fn, setup = self._function.fn, self._function.setup
-        return digest_live_code((fn, setup) if setup else fn)
+    def declared_code(self, builder: Any) -> list[Dependency]:
+        state = walk({"the function": self._function.fn, "setup": self._function.setup}, Depth.WHOLE)
+        values = [(Kind.VALUE, name, digest) for name, digest in state.digests().items()]
+        return [(Kind.CODE, "", digest_sources(state.modules)), *values, *named_states(state.names_of_files())]
 
     def digest_config(self, builder: Any) -> str | None:
         declared = None
@@ -67,21 +64,18 @@ class FunctionFactory(IngestFactory):
             from shardwriter.sources.values.tfds_features import as_features, digest_feature
 
             declared = digest_feature(as_features(self._declared))
-        return digest_values([declared, *self._settings()])
+        return digest_values(declared, self._settings())
 
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
-        parts = [part for name, items in self.inputs.items() for part in (name, items.digest(leave_out))]
-        parts += self._digest_watched(leave_out)
-        return None if None in parts else digest_values(parts)
+        self.inputs_are_files = any(items.are_stored for items in self.inputs.values())
+        self.has_partial_source = any(items.are_partial for items in self.inputs.values())
+        self.has_unread_inputs = any(items.are_cut_short for items in self.inputs.values())
+        fingerprinter = Fingerprinter(NamedFiles(leave_out, buckets=options.if_changed))
+        digests = {name: items.digest(fingerprinter) for name, items in self.inputs.items()}
+        return None if None in digests.values() else digest_values(digests)
 
     def _settings(self) -> list[object]:
         return [self._key, self.shuffle, self._image_options.jpeg_quality, self._function.batch_size]
-
-    def digested_folders(self, builder: Any, options: Options) -> list[str]:
-        return self._watched
-
-    def _digest_watched(self, leave_out: Collection[str]) -> list[str | None]:
-        return [digest_values([with_folder_states(Path(place), leave_out)]) for place in self._watched]
 
     def with_features(self, features: Any) -> "FunctionFactory":
         other = copy.copy(self)
@@ -107,11 +101,9 @@ class FunctionFactory(IngestFactory):
         if sources:
             splicer = Splicer(features, options.check_images)
             convert = splicer.after(convert) if self._declared is None else splicer.around(convert)
-        data_dirs = options.data_dir, local_data_dir(options.data_dir)
-        own = {str(each) for each in (*data_dirs, *(f"{each}/{self.name}" for each in data_dirs), options.work_dir)}
         # Two types can have one feature, such as text and very long integers, so the features alone don't do.
-        shared = [*self._settings(), repr(self._kind), *self._digest_watched(own)]
-        tasks = {name: FunctionTasks(it, convert, self._key, self.shuffle, shared, own) for name, it in splits.items()}
+        shared = [*self._settings(), repr(self._kind)]
+        tasks = {name: FunctionTasks(it, convert, self._key, self.shuffle, shared) for name, it in splits.items()}
         return features, {name: by_column_if_possible(it, features, self._kind) for name, it in tasks.items()}
 
     def _infer(
@@ -149,7 +141,9 @@ class FunctionFactory(IngestFactory):
                     return convert_fitting(example)
                 except Misfit:
                     self._note(join(kind, self._observer.kind_of(example)))
-                    return "an example that the inferred features don't fit"  # Refused, so the engine calls `widen`.
+                    return (
+                        "an example that the inferred features don't fit"  # Refused, so the engine calls `wider_type`.
+                    )
             except Mixed as error:
                 error.args = (f"{error.args[0]} {_REMEDY}",)
                 raise
@@ -167,9 +161,10 @@ class FunctionFactory(IngestFactory):
         except Mixed as error:
             raise BuildError(f"{error} {_REMEDY}") from None
 
-    def widen(self, field: str, reason: str) -> "FunctionFactory | None":
-        if self._stored is not None or (widest := self._widest()) == self._kind:
-            return None
+    def wider_type(self) -> ValueType | None:
+        return None if self._stored is not None or (widest := self._widest()) == self._kind else widest
+
+    def widened(self, wider_type: ValueType) -> "FunctionFactory":
         wider = copy.copy(self)
-        wider._kind, wider._widenings = widest, self._widenings + 1
+        wider._kind, wider._widenings = wider_type, self._widenings + 1
         return wider

@@ -45,7 +45,9 @@ def _items(values: Any, options: Options, stack: ExitStack) -> Items:
         return LoadedItems(values)
     # A lazy iterable is read in the caller's process, since it may depend on a thread, a cursor or a socket.
     folder = Path(stack.enter_context(_spool_folder(options)))
-    return Items(Spool.write(folder / "items", itertools.islice(values, options.max_examples_per_split)))
+    items = Items(Spool.write(folder / "items", itertools.islice(values, options.max_examples_per_split)))
+    items.are_cut_short = len(items) == options.max_examples_per_split
+    return items
 
 
 def _is_frame(items: Any) -> bool:

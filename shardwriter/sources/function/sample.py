@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from shardwriter.changes.observer import stop_observing
 from shardwriter.engine.faults import blame, is_fault_of_input
 from shardwriter.engine.skips import too_many
 from shardwriter.errors import BuildError
@@ -96,6 +97,7 @@ class Sample:
 
 
 def _look(worker: Worker, split: str, numbers: list[int], seen: _Findings, everything: bool) -> _Findings:
+    stop_observing()  # What these inputs read is noted when the build runs them.
     splits, observer = worker.context
     calls, flags = splits[split], worker.flags
     flags[HEARTBEAT] = SETTING_UP

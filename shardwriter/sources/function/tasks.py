@@ -1,7 +1,7 @@
 """One split of `write` as tasks: one for each call of the function."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +19,13 @@ class FunctionTasks(Source, Tasks):
     key: str | None
     shuffle: bool
     shared: object
-    own_folders: Collection[str]  # What a build writes there is no change to an input folder that holds them.
 
     def plan(self, stages: StageRunner) -> Tasks:
         return self
 
-    def users_function(self) -> object:
-        return self.calls.function.fn
+    def users_state(self) -> dict[str, object]:
+        function = self.calls.function
+        return {"the function": function.fn, "what setup returned": next(iter(function.loaded), None)}
 
     def __len__(self) -> int:
         return len(self.calls)
@@ -74,8 +74,8 @@ class FunctionTasks(Source, Tasks):
     def identity(self, number: int) -> object:
         items = self.calls.items
         if not self.calls.function.batch_size:
-            return items.identity(number, self.own_folders)
-        return items.batch_identity(self.calls.inputs_of(number), self.own_folders)
+            return items.identity(number)
+        return items.batch_identity(self.calls.inputs_of(number))
 
     def shared_identity(self) -> object | None:
         return self.shared, self.calls.items.shared_identity()

@@ -7,12 +7,10 @@ import itertools
 import lzma
 import os
 import re
-import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, NamedTuple, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
-import xxhash
 from isal import igzip, isal_zlib
 
 from shardwriter.errors import BuildError
@@ -20,18 +18,14 @@ from shardwriter.sources.ingest.formats import COMPRESSIONS, suffix_of
 from shardwriter.storage.backends import is_remote as is_remote
 from shardwriter.storage.backends import storage_at
 from shardwriter.storage.buckets import inputs
-from shardwriter.storage.interface import Stamp
+from shardwriter.storage.input_files import File as File
+from shardwriter.storage.input_files import file_at as file_at
+from shardwriter.storage.input_files import input_files
 
 Found = TypeVar("Found")
 UNPACKING_ERRORS: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)
 _REQUESTS_AT_ONCE = 16
 _LITTER = frozenset(["__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "_success", "icon\r"])
-
-
-class File(NamedTuple):
-    path: str
-    size: int
-    modified_ns: int  # In a bucket, a digest of the object's version.
 
 
 def absolute(place: "str | os.PathLike[str]") -> str:
@@ -63,54 +57,14 @@ def is_folder(path: str) -> bool:
     return storage_at(path).is_dir()
 
 
-def file_at(path: str) -> File | None:
-    stamp = inputs.stamp_of(storage_at(path))
-    return _file(path, stamp) if stamp else None
-
-
-def _file(path: str, stamp: Stamp) -> File:
-    version = stamp.version
-    return File(path, stamp.size, version if isinstance(version, int) else xxhash.xxh64_intdigest(version.encode()))
-
-
 def matches(pattern: str) -> list[str]:
     """The path itself if it exists, whatever brackets it holds."""
     return list(map(str, storage_at(pattern).matches()))
 
 
-def below(folder: str, leave_out: Collection[str], _above: tuple[str, ...] = ()) -> Iterator[File]:
-    """In order of name, through links, and without hidden files or what file managers leave behind."""
-    if is_remote(folder):  # One listing gives all, and there are no links.
-        stamps = storage_at(folder).files()
-        # The data dir may lie inside the source.
-        ours = tuple(f"{each}/" for each in leave_out if each.startswith(f"{folder}/"))
-        for name in sorted(stamps, key=lambda name: name.split("/")):
-            if not any(map(_is_litter, name.split("/"))) and not f"{folder}/{name}/".startswith(ours):
-                yield _file(f"{folder}/{name}", stamps[name])
-        return
-    real = os.path.realpath(folder)
-    if real in _above:
-        return
-    start = folder.rstrip("/") + "/"
-    with contextlib.ExitStack() as stack:
-        try:
-            # By a descriptor, so that the system does not look up the whole path again for each of a million files.
-            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            names = sorted(os.listdir(descriptor))
-        except OSError as error:
-            raise BuildError(f"{folder} can't be listed: {error.strerror}.") from None
-        for name in itertools.filterfalse(_is_litter, names):
-            if (path := start + name) in leave_out:
-                continue
-            try:
-                status = os.stat(name, dir_fd=descriptor)
-            except OSError:
-                yield File(path, 0, 0)  # A broken link must fail when it is read, not go missing.
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                yield from below(path, leave_out, (*_above, real))
-            else:
-                yield File(path, status.st_size, status.st_mtime_ns)
+def below(folder: str, leave_out: Collection[str]) -> Iterator[File]:
+    """Without hidden files, or what file managers leave behind."""
+    return input_files(folder, leave_out, _is_litter)
 
 
 def _is_litter(name: str) -> bool:

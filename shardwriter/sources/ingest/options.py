@@ -13,8 +13,9 @@ BUILD_OPTIONS = (
 )
 
 
-def ingest_options(given: Mapping[str, Any]) -> Options:
-    options = parse_options({**given, "if_changed": True})
+def ingest_options(given: Mapping[str, Any], **own: Any) -> Options:
+    """`own` are the options that the caller's signature has for itself."""
+    options = parse_options({**given, **own})
     for name in given.keys() - set(BUILD_OPTIONS):
-        raise UsageError(f"The option {name!r} is for shardwriter.prepare. Leave it out.")
+        raise UsageError(f"The option {name!r} is not for this function. Leave it out.")
     return options

@@ -181,6 +181,8 @@ class Survey:
 class Packer(abc.ABC):
     """One kind of source. After `survey` it is pickled, and its copy makes the splits."""
 
+    has_partial_source = False
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.warnings: list[str] = []

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwriter.engine.digests import digest_bytes
+from shardwriter.changes.digest import digest_bytes
 from shardwriter.units import MIB
 
 # A batch is a task, so these cut the work.

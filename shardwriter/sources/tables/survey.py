@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardwriter.engine.digests import digest_bytes
+from shardwriter.changes.digest import digest_bytes
 from shardwriter.errors import BuildError
 from shardwriter.runtime.executor import HEARTBEAT, Executor, Inline, Job, Lost, Setup, Worker
 from shardwriter.sources.ingest.files import File

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
+from shardwriter.changes.walk import names_in
 from shardwriter.errors import BuildError
-from shardwriter.sources.reachable import is_builder_code, names_in
+from shardwriter.owners import owner_of_namespace
 from shardwriter.sources.tfds.effects import changes_in, scope_of
 from shardwriter.sources.tfds.snapshot import Snapshot
 from shardwriter.sources.tfds.syntax import parameters_of
@@ -73,7 +74,7 @@ def _callers_may_change_the_world(outermost: CodeType, builder_class: type) -> b
     met = set()
     while waiting:
         code, namespace = waiting.pop()
-        if code in met or code.co_name == "_generate_examples" or not is_builder_code(namespace):
+        if code in met or code.co_name == "_generate_examples" or not owner_of_namespace(namespace).writes_builders:
             continue
         met.add(code)
         if not _CHANGING_THE_WORLD.isdisjoint(names_in(code)):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from shardwriter.sources.reachable import is_builder_code
+from shardwriter.owners import owner_of_namespace
 from shardwriter.sources.tfds.syntax import definition_of, names_bound, parameters_of, walk_scope
 
 RANDOM_STATE = "random state"
@@ -143,7 +143,7 @@ class _Reader(ast.NodeVisitor):
     def _is_library(self, node: ast.expr) -> bool:
         value = self._scope.value_of(node)
         if issubclass(type(value), ModuleType):
-            return not is_builder_code(vars(value))
+            return not owner_of_namespace(vars(value)).writes_builders
         return type(value).__name__ == "LazyModule"
 
     def _note(self, origins: Iterable[str], text: str, node: Any) -> None:
@@ -255,7 +255,7 @@ class _Reader(ast.NodeVisitor):
         ours = package not in ("", "tensorflow_datasets") and str(self._scope.globals.get("__name__")).startswith(
             package
         )
-        return scope_of(function) if ours or is_builder_code(plain.__globals__) else None
+        return scope_of(function) if ours or owner_of_namespace(plain.__globals__).writes_builders else None
 
     def _call(self, call: ast.Call, scope: Scope, definition: ast.FunctionDef, first: list[ast.expr]) -> None:
         parameters = parameters_of(definition)

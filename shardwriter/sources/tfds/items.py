@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from shardwriter.changes.digest import digest_values
+from shardwriter.changes.walk import walk
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
-from shardwriter.sources.reachable import identity_of, state_of
 from shardwriter.sources.tfds.parallel import Parallel
-from shardwriter.sources.value_digest import Digest
 
 
 class ParallelSource(Source):
@@ -53,11 +53,11 @@ class _Items(Tasks):
     def identity(self, number: int) -> object:
         return self._items[number]
 
-    def users_function(self) -> object:
-        return self._fn
+    def users_state(self) -> dict[str, object]:
+        return {"the function": self._fn}
 
     def shared_identity(self) -> object | None:
-        return identity_of({"the function": self._fn})
+        return walk(self.users_state()).identity()
 
 
 class ShardSource(Source, Tasks):
@@ -73,10 +73,10 @@ class ShardSource(Source, Tasks):
         self._is_complete = True
 
     def plan(self, stages: StageRunner) -> Tasks:
-        known: dict[int, Digest] = {}
+        known: dict[int, Any] = {}
         for generator in self._generators[len(self._identities) :]:
-            state = state_of({"the shard": generator}, known)
-            self._identities.append(state.identity)
+            state = walk({"the shard": generator}, known=known)
+            self._identities.append([digest_values(sorted(state.digests().items())).encode(), *state.names_of_files()])
             self._is_complete &= state.is_complete
         return self
 

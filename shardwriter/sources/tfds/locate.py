@@ -11,13 +11,21 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.choice import Policy
+from shardwriter.changes.files import ABSENT, named_states, tree_state
+from shardwriter.changes.modules import digest_sources
+from shardwriter.changes.walk import State, walk, written_attributes
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Report
+from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options, manual_dir_of
+from shardwriter.owners import Owner, owner_of_class
 
 
 class LocatedFactory(BuilderFactory):
+    default_policy = Policy.IF_KNOWN_TO_DIFFER
+
     def __init__(self, dataset: Any) -> None:
         self._dataset = os.fspath(dataset) if isinstance(dataset, os.PathLike) else dataset
         self._configs: list[str] = []
@@ -32,6 +40,7 @@ class LocatedFactory(BuilderFactory):
     def builder(self, options: Options, report: Report) -> Any:
         from shardwriter.sources.tfds import construct
 
+        self._loaded_before = set(sys.modules)
         for module in options.imports:
             sys.path.append(os.getcwd())  # As under `python -m`: the command itself starts without it.
             importlib.import_module(module)
@@ -67,13 +76,18 @@ class LocatedFactory(BuilderFactory):
     def config_names(self) -> list[str]:
         return self._configs
 
-    def digest_code(self, builder: Any) -> str | None:
-        from shardwriter.engine.code_digest import digest_builder_code
+    def declared_code(self, builder: Any) -> list[Dependency]:
+        """A builder that we load ourselves gets its values from what we see it read. Any other's may be anything."""
+        modules = {each.__module__ for each in _own_classes(builder)}
+        is_ours_to_load = isinstance(self._dataset, str) and modules.isdisjoint(self._loaded_before)
+        state = State() if is_ours_to_load else _state_of(builder)
+        values = [(Kind.VALUE, name, digest) for name, digest in state.digests().items()]
+        return [(Kind.CODE, "", digest_sources(state.modules, own=modules)), *values]
 
-        return digest_builder_code(type(builder))
+    def files_named_in_code(self, builder: Any) -> list[Dependency]:
+        return [(Kind.NAMED, path, state) for _, path, state in named_states(_state_of(builder).names_of_files())]
 
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
-        from shardwriter.engine.digests import digest_tree
         from shardwriter.sources.tfds import tfds_private
 
         if tfds_private.is_hugging_face(builder):
@@ -81,12 +95,27 @@ class LocatedFactory(BuilderFactory):
 
             return huggingface.data_identity(builder)
         folders = self.digested_folders(builder, options)
-        return (digest_tree(Path(folders[0]), leave_out) if folders else None) or ""
+        return tree_state(folders[0], leave_out) if folders else ABSENT
 
     def digested_folders(self, builder: Any, options: Options) -> list[str]:
         # The default manual dir serves every dataset, so it counts only for builders that read it.
         reads_it = options.manual_dir or builder.MANUAL_DOWNLOAD_INSTRUCTIONS
         return [str(manual_dir_of(options, builder.name))] if reads_it else []
+
+
+def _own_classes(builder: Any) -> list[type]:
+    """Those of the builder's classes that don't come with Python or TFDS."""
+    classes = (each for each in type(builder).__mro__ if not each.__module__.startswith("tensorflow_datasets."))
+    return [each for each in classes if owner_of_class(each) in (Owner.USER, Owner.LIBRARY)]
+
+
+def _state_of(builder: Any) -> State:
+    roots = {
+        f"{each.__name__}.{name}": vars(each)[name]
+        for each in _own_classes(builder)
+        for name in written_attributes(each)
+    }
+    return walk({**roots, "self": builder}) if roots else State()
 
 
 def _from_state(builder_class: type, state: dict[str, Any], file_format: Any) -> LocatedFactory:

@@ -8,10 +8,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from shardwriter.changes.walk import walk
 from shardwriter.engine.faults import blame, is_fault_of_input
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
-from shardwriter.sources.reachable import identity_of
+from shardwriter.sources.tfds import tfds_private
+from shardwriter.sources.tfds.template_check import first_edit
 
 _TASKS_WANTED = 64
 _FEWEST_ITEMS_WANTED = 2
@@ -19,7 +21,12 @@ _USUAL_WORKERS, _USUAL_ITEMS_IN_MEMORY = 10, 100
 
 
 def is_multithreaded(builder: Any) -> bool:
-    return callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))
+    """False for a copy that has no pool of its own, and whose `_split_generators` does more than call the function."""
+    if not (callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))):
+        return False
+    return bool(tfds_private.replaced_writing_methods(builder)) or not first_edit(
+        tfds_private.split_generators_method(builder)
+    )
 
 
 def multithreaded_splits(builder: Any) -> dict[str, Source]:
@@ -90,4 +97,4 @@ class _Lists(Source, Tasks):
         return self._share(number)
 
     def shared_identity(self) -> object | None:
-        return identity_of({"PARSE_FCN": self._parse})
+        return walk({"PARSE_FCN": self._parse}).identity()

@@ -15,23 +15,33 @@ from shardwriter.errors import BuildError
 from shardwriter.events import Report
 from shardwriter.options import Options
 from shardwriter.sources.tfds import construct, tfds_private
+from shardwriter.sources.tfds.carried_state import CarriedState, variable_changed_by
 from shardwriter.sources.tfds.deferred import Deferred, DeferredCalls, may_defer
 from shardwriter.sources.tfds.items import ParallelSource, ShardSource
-from shardwriter.sources.tfds.loop.pace import Pace
 from shardwriter.sources.tfds.loop.source import LoopSource
 from shardwriter.sources.tfds.loop.verdict import doubts_of_function
 from shardwriter.sources.tfds.multithreaded import is_multithreaded, multithreaded_splits
 from shardwriter.sources.tfds.parallel import Parallel
+from shardwriter.sources.tfds.template_check import first_edit
 
 
 def require_runnable(builder: Any) -> None:
     if is_multithreaded(builder):
+        for method in tfds_private.replaced_writing_methods(builder):
+            if edit := first_edit(method):
+                raise BuildError(
+                    f"{method.__qualname__} does more than spread PARSE_FCN over a pool: {edit}. shardwriter does not "
+                    "call that method, so this would be lost. Move the step into PARSE_FCN, _split_paths or _info, "
+                    "and delete the method. Or use `tfds build`."
+                )
         return
     known = isinstance(builder, dataset_builder.GeneratorBasedBuilder) or tfds_private.is_shard_based(builder)
-    if (method := tfds_private.replaced_writing_method(builder)) or not known:
+    replaced = [method.__qualname__ for method in tfds_private.replaced_writing_methods(builder)]
+    if replaced or not known:
         raise BuildError(
-            f"{method or type(builder).__name__} replaces the way TFDS writes a dataset, which is the part that "
-            "shardwriter does itself. Move its work into _split_generators or _generate_examples, or use `tfds build`."
+            f"{next(iter(replaced), type(builder).__name__)} replaces the way TFDS writes a dataset, which is the part "
+            "that shardwriter does itself. Move its work into _split_generators or _generate_examples, or use "
+            "`tfds build`."
         )
 
 
@@ -62,13 +72,15 @@ class Splits:
         report: Report,
         *,
         may_download: bool = True,
+        asks_servers: bool = False,
     ) -> None:
         self._builder = builder
         self._options = options
-        self._workers = workers
         self.manager = construct.download_manager(builder, options, wanted, workers, report)
         if not may_download:
             self.manager.forbid_downloads()
+        if asks_servers:
+            self.manager.ask_servers()
         with _live_functions():
             self._openers = {str(name): opener for name, opener in self._find_openers().items()}
         self.names = list(self._openers)
@@ -113,6 +125,7 @@ class Splits:
 
     def open(self, name: str) -> Source | Iterable[Pair]:
         """Call it once for each split. No reference to the split is kept here, so its data can be freed."""
+        self._opened_last = self.names.index(name)
         with _live_functions():
             value = self._openers.pop(name)()
             if isinstance(value, Parallel):
@@ -123,18 +136,28 @@ class Splits:
         if not isinstance(value, Source | Iterable):
             raise BuildError(f"The split is {shorten(value)}. _generate_examples must yield (key, example) pairs.")
         if self._options.parallel_loop and not isinstance(value, Source):
-            return LoopSource(name, value, self._pace())
+            return LoopSource(name, value)
         return value
 
-    def _pace(self) -> Pace | None:
-        """None where tasks are wanted for more than speed."""
-        options = self._options
-        if options.skip_bad or options.scheduler or options.if_changed or options.task_timeout:
-            return None
-        return Pace(self._builder.info.features, self._workers)
+    def watch_carried_state(self) -> CarriedState | None:
+        """For the split that was opened last. None if no other comes after it."""
+        later = self._unopened(self.names[self._opened_last + 1 :])
+        return CarriedState(self._generate_examples(), later) if later else None
 
-    def unopened(self) -> list[object]:
-        return list(self._openers.values())
+    def variable_changed_by(self, name: str) -> str | None:
+        """A variable that this split would change if it ran, and that later ones can reach."""
+        split, *later = self._unopened(self.names[self.names.index(name) :])
+        return variable_changed_by(split, self._generate_examples(), later)
+
+    def _generate_examples(self) -> Any:
+        return (
+            None if tfds_private.is_shard_based(self._builder) else tfds_private.generate_examples_method(self._builder)
+        )
+
+    def _unopened(self, names: list[str]) -> list[object]:
+        """What `_split_generators` gave for each, where that call was not put off."""
+        openers: list[Any] = [self._openers[name] for name in names]
+        return [each.args[0] if each.func is Deferred.resolve else each for each in openers]
 
     def finish(self, stages: StageRunner, counters: dict[str, int]) -> None:
         if "_graph" in vars(self):

@@ -72,12 +72,9 @@ def given_data_dir(builder: Any) -> str | None:
     return given
 
 
-def replaced_writing_method(builder: Any) -> str | None:
-    for name in _WRITING_METHODS:
-        for owner in type(builder).__mro__:
-            if name in vars(owner) and owner.__module__ not in (dataset_builder.__name__, HUGGING_FACE):
-                return f"{owner.__name__}.{name}"
-    return None
+def replaced_writing_methods(builder: Any) -> list[Any]:
+    owners = [each for each in type(builder).__mro__ if each.__module__ not in (dataset_builder.__name__, HUGGING_FACE)]
+    return [vars(owner)[name] for name in _WRITING_METHODS for owner in owners if name in vars(owner)]
 
 
 def is_shard_based(builder: Any) -> bool:

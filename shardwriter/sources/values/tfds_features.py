@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorflow_datasets.core import features
 
+from shardwriter.changes.digest import digest_bytes
 from shardwriter.codec.tfds_private import sequence_length
-from shardwriter.engine.digests import digest_bytes
 from shardwriter.errors import UsageError
 from shardwriter.read.features import StoredFeatures
 from shardwriter.sources.values.kinds import Unstorable

@@ -1,7 +1,9 @@
 """All that a build does in a bucket. A folder there is a dataset exactly while it has its `dataset_info.json`."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from shardwriter.storage.buckets.switch import SUFFIX as INTENT_SUFFIX
 from shardwriter.storage.buckets.switch import Switch
 from shardwriter.storage.buckets.uploads import Upload, UploadLostError, lost_error
 from shardwriter.storage.interface import Stamp
-from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, require_free
+from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, is_named_like_output, require_free
+from shardwriter.storage.store import PRIVATE_SUFFIX
 
 _FILES_AT_ONCE = 3
 
@@ -29,6 +32,7 @@ class Publisher:
         self._outgoing = work / "outgoing"
         self._lease_place = folder.with_suffix_added(LEASE_SUFFIX)
         self._intent = folder.with_suffix_added(INTENT_SUFFIX)
+        self._private = folder.with_suffix_added(PRIVATE_SUFFIX)
         self._files = ThreadPoolExecutor(_FILES_AT_ONCE)
         self._moving: dict[str, Future[None]] = {}
         self._carried: set[str] = set()
@@ -64,6 +68,23 @@ class Publisher:
     def read(self, name: str) -> bytes:
         return (self._folder / name).read_bytes()
 
+    def read_private(self, name: str) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            return (self._private / name).read_bytes()
+        return b""
+
+    def write_private(self, name: str, source: Path) -> None:
+        """As an upload, since a task log may be too large to hold."""
+        self._lease.check()
+        uploads = self._private.uploads(source.with_suffix(".uploads"))
+        uploads.send(name, source)
+        old = (self._private / name).stamp()
+        uploads.commit(uploads.by_name.pop(name), str(old.version) if old else "")
+        uploads.discard_others()
+
+    def prune_private(self, keep: Collection[str]) -> None:
+        self._private.delete_files(filter(is_named_like_output, self._private.files().keys() - keep))
+
     def note_default_config(self, content: str) -> None:
         (self._folder.parent.parent / DEFAULT_CONFIG_NAME).write_text(content)
 
@@ -75,6 +96,7 @@ class Publisher:
         self._lease.check()
         for each in [name, *(other for other, moving in self._moving.items() if moving.done())]:
             self._await(each)
+        self._carried.discard(name)
         # It leaves `staged` now, since a build that starts a split over writes another file of this name there.
         self._outgoing.mkdir(exist_ok=True)
         (self._staged / name).rename(self._outgoing / name)

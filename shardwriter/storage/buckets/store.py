@@ -12,7 +12,7 @@ import pickle
 import socket
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -93,6 +93,15 @@ class BucketStore(Store):
         with contextlib.suppress(NoDatasetError):
             return BucketFolder(self.place)
         return None
+
+    def read_private(self, name: str) -> bytes:
+        return self._call(Publisher.read_private, name)
+
+    def write_private(self, name: str, source: Path) -> None:
+        self._call(Publisher.write_private, name, source)
+
+    def prune_private(self, keep: Collection[str]) -> None:
+        self._call(Publisher.prune_private, keep)
 
     def open_work(self) -> None:
         self._call(Publisher.require_free_names)

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import stat
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.disk.storage import DiskStorage
 from shardwriter.storage.interface import Stamp
 from shardwriter.storage.lock import build_lock
-from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, require_free
+from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, is_named_like_output, require_free
 from shardwriter.storage.store import Store
 
 
@@ -56,6 +57,21 @@ class DiskStore(Store):
 
     def read(self, name: str) -> bytes:
         return (self._folder / name).read_bytes()
+
+    def read_private(self, name: str) -> bytes:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return (self.private / name).read_bytes()
+        return b""
+
+    def write_private(self, name: str, source: Path) -> None:
+        folder = Path(self.private.address)
+        folder.mkdir(exist_ok=True)
+        draft = Path(shutil.move(source, self._work / name))  # The work may lie on another disk.
+        durable.sync(draft)
+        durable.rename(draft, folder / name)
+
+    def prune_private(self, keep: Collection[str]) -> None:
+        self.private.delete_files(filter(is_named_like_output, self.private.files().keys() - keep))
 
     def open_work(self) -> None:
         require_free(self.place, ALWAYS_WRITTEN, _entries(self._folder) - self._built().keys())

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.engine.digests import named_files
+from shardwriter.changes.digest import Depth, digest_of, is_framework_type
+from shardwriter.changes.files import named_states
 from shardwriter.engine.signals import RunSerially
-from shardwriter.sources.value_digest import is_framework_type
 
 _MOST_ITEMS_COPIED = 200_000
 _LARGEST_MEMBER = 64 << 20
@@ -98,7 +98,7 @@ class ItemPickler(pickle.Pickler):
 
 def require_no_new_files(item: Any, since_ns: int) -> None:
     """A file that the iterator has just written may be replaced or deleted when it moves on."""
-    for path, _ in named_files(item, depth=4):
+    for _, path, _ in named_states(digest_of(item, Depth.BOUNDED).names):
         if since_ns - _CLOCK_TICK_NS <= os.stat(path).st_ctime_ns <= time.time_ns():
             raise RunSerially(f"its items name files that are written as it goes, such as {path}")
 

@@ -9,31 +9,23 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from shardwriter.changes.digest import is_function_cache
+from shardwriter.changes.walk import State, Variable, walk
 from shardwriter.engine.signals import RunSerially
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
-from shardwriter.sources.reachable import State, identity_of, state_of
 from shardwriter.sources.tfds.loop import listing
-from shardwriter.sources.tfds.loop.pace import Pace
 from shardwriter.sources.tfds.loop.pausing import Paused, Serial, function_of, pause_at_loop
 from shardwriter.sources.tfds.loop.watch import Watch, random_state
 from shardwriter.sources.tfds.syntax import names_read
 
-_SECONDS_BEFORE_TRIAL = 0.05
-_MANY_ITEMS = 10_000
-_BYTES_FOR_TRIAL = 16 << 20
-
 
 class LoopSource(Source):
-    """This process never runs an iteration unless it runs them all, so the serial loop can take over at any time.
+    """This process never runs an iteration unless it runs them all, so the serial loop can take over at any time."""
 
-    With a `pace`, the loop also runs serially if tasks would be slower.
-    """
-
-    def __init__(self, split: str, generator: Iterable[Pair], pace: Pace | None) -> None:
+    def __init__(self, split: str, generator: Iterable[Pair]) -> None:
         self._split = split
         self._generator = generator
-        self._pace = pace
         self._paused: Paused | Serial | None = None
         self._listed: Sequence[Any] = ()
         self._unlisted: Iterable[Any] = ()
@@ -67,7 +59,8 @@ class LoopSource(Source):
         """It was a copy of the generator that ran. The original will do, if the copy has used nothing up."""
         assert self._start
         before, now = self._start[0], _state_at_start(self._generator)
-        if not before.is_complete or before.first_difference(now) or self._start[1] != random_state():
+        is_used_up = not before.is_complete or any(each.digest.moving for each in before.variables.values())
+        if is_used_up or now.first_change_since(before) or self._start[1] != random_state():
             raise BuildError(f"The generator can't be run again, though {self._doubt}. Leave out --parallel-loop.")
         return self._generator
 
@@ -88,34 +81,29 @@ class LoopSource(Source):
     def _checked(self, paused: Paused, held: Sequence[Any] | None) -> Iterator[bytes]:
         """The pickled items, unless they are `held` in memory. At a doubt it ends, and leaves the rest unlisted."""
         self._builder_process = os.getpid()
-        state = state_of({"the loop": paused.iteration})
+        state = walk({"the loop": paused.iteration})
         try:
-            for holder, thing in state.opaque.items():
-                raise RunSerially(f"its iterations share `{holder.strip()}`, {_kind_of(thing)}")
+            for variable in state.variables.values():
+                _require_watchable(variable)
             if held is None:
                 yield from self._pickled(paused, state)
-            elif len(held) > _MANY_ITEMS or (self._pace and self._pace.may_idle(len(held))):
-                self._try_pace(paused, held, 0, len(held))
         except RunSerially as doubt:
             self._doubt = str(doubt)
             self._list_is_wrong = self._has_run_ahead and isinstance(doubt, listing.SharedItem)
-        if self._has_run_ahead and (name := state.first_difference(state_of({"the loop": paused.iteration}))):
+        if self._has_run_ahead and (name := walk({"the loop": paused.iteration}).first_change_since(state)):
             self._doubt, self._list_is_wrong = f"listing its items changes `{name}`", True
 
     def _pickled(self, paused: Paused, state: State) -> Iterator[bytes]:
         owners = listing.Owners(_seen_by_others(paused, state)) if paused.loop.changes_items else None
         pickler = listing.ItemPickler(state.values)
         items = self._unlisted = iter(paused.items)
-        began_ns, began, count = time.time_ns(), time.perf_counter(), 0
-        first: list[bytes] | None = []
-        room = _BYTES_FOR_TRIAL
+        began_ns = time.time_ns()
         for count, item in enumerate(items, 1):
             try:
                 if count == 1:
                     listing.require_no_new_files(item, began_ns)
-                    if name := state.first_difference(state_of({"the loop": paused.iteration})):
+                    if name := walk({"the loop": paused.iteration}).first_change_since(state):
                         raise RunSerially(f"listing its items changes `{name}`")
-                    began = time.perf_counter()
                 item = listing.with_members_read(item)
                 if owners:
                     owners.require_own(item)
@@ -125,30 +113,24 @@ class LoopSource(Source):
                 raise
             yield data
             self._has_run_ahead = True
-            if first is not None:
-                first += [data] if (room := room - len(data)) > 0 or count == 1 else []
-                if (seconds := time.perf_counter() - began) > _SECONDS_BEFORE_TRIAL:
-                    self._try_pace(paused, _Unpickled(first), seconds / count, None)
-                    first = None
-        if self._pace and self._pace.may_idle(count) and first:
-            self._try_pace(paused, _Unpickled(first), 0, count)
-
-    def _try_pace(self, paused: Paused, items: Iterable[Any], listing_seconds: float, count: int | None) -> None:
-        if self._pace and (objection := self._pace.objection(paused.iteration, items, listing_seconds, count)):
-            raise RunSerially(objection)
 
 
 def _state_at_start(generator: Any) -> State:
     if not inspect.isgenerator(generator) or generator.gi_frame is None:
         return State()
-    return state_of({"the generator": function_of(generator), **inspect.getgeneratorlocals(generator)})
+    return walk({"the generator": function_of(generator), **inspect.getgeneratorlocals(generator)})
 
 
-def _kind_of(thing: Any) -> str:
-    name = type(thing).__name__
-    if isinstance(thing, io.IOBase | Iterator):
-        return f"which holds a file or an iterator ({name})"
-    return f"which holds a {name}, whose state may run on through the loop"
+def _require_watchable(variable: Variable) -> None:
+    shared = f"its iterations share `{variable.name}`"
+    if variable.digest.too_large:
+        raise RunSerially(f"{shared}, which is too large to watch for changes")
+    for thing in [*variable.digest.moving, *variable.digest.opaque]:
+        name = type(thing).__name__
+        if isinstance(thing, io.IOBase | Iterator):
+            raise RunSerially(f"{shared}, which holds a file or an iterator ({name})")
+        if not is_function_cache(type(thing)):
+            raise RunSerially(f"{shared}, which holds a {name}, whose state may run on through the loop")
 
 
 def _seen_by_others(paused: Paused, state: State) -> list[Any]:
@@ -193,7 +175,7 @@ class _Iterations(Tasks):
         return self._items[number]
 
     def shared_identity(self) -> object | None:
-        return identity_of({"the loop": self._paused.iteration})
+        return walk({"the loop": self._paused.iteration}).identity()
 
     def after_job(self) -> None:
         if self._watch:

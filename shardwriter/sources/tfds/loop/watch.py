@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from shardwriter.changes.digest import Depth, digest_of
+from shardwriter.changes.walk import walk
 from shardwriter.engine.signals import RunSerially
 from shardwriter.engine.source import Pair, shorten
-from shardwriter.sources.reachable import state_of
-from shardwriter.sources.value_digest import digest_of
 
 _EXAMPLES_COMPARED = 8
 _SHARE_FOR_CHECKS = 0.01  # of the time, for each of the two kinds of check
@@ -41,7 +41,7 @@ class Watch:
         self._changes_items = changes_items
         self._files = _Files()
         self._began = time.monotonic()
-        self._state = state_of({"the loop": iteration})
+        self._state = walk({"the loop": iteration})
         self._random_state = random_state()
         self._seconds_comparing = time.monotonic() - self._began
         self._first: _FirstIteration | None = None
@@ -90,15 +90,15 @@ class Watch:
 
     def _run_first(self, number: int) -> Iterator[Pair]:
         item, first, began = self._items[number], _FirstIteration(number), time.monotonic()
-        before = digest_of(item).text
+        before = digest_of(item, Depth.BOUNDED).text
         for pair in self._run(item):
             if len(first.digests) < _EXAMPLES_COMPARED:
-                first.digests.append(digest_of(pair).text)
+                first.digests.append(digest_of(pair, Depth.BOUNDED).text)
                 first.seconds = time.monotonic() - began
             yield pair
         if len(first.digests) < _EXAMPLES_COMPARED:
             first.seconds = time.monotonic() - began
-        if not self._changes_items and digest_of(item).text != before:
+        if not self._changes_items and digest_of(item, Depth.BOUNDED).text != before:
             raise RunSerially(f"an iteration changes its item, {shorten(item)}")
         self._first = first
 
@@ -106,7 +106,9 @@ class Watch:
         first.repeats += 1
         item = self._items[first.number]
         try:
-            digests = [digest_of(pair).text for pair in itertools.islice(self._run(item), _EXAMPLES_COMPARED)]
+            digests = [
+                digest_of(pair, Depth.BOUNDED).text for pair in itertools.islice(self._run(item), _EXAMPLES_COMPARED)
+            ]
         except RunSerially:
             raise
         except Exception:
@@ -118,7 +120,7 @@ class Watch:
         began, self._unchecked = time.monotonic(), False
         if random_state() != self._random_state:
             raise RunSerially("its iterations use the random state of `random` or `numpy.random`")
-        if name := self._state.first_difference(state_of({"the loop": self._iteration})):
+        if name := walk({"the loop": self._iteration}).first_change_since(self._state):
             raise RunSerially(f"its iterations change `{name}`")
         self._seconds_comparing += time.monotonic() - began
 

@@ -26,8 +26,7 @@ def _reporting(function: Callable[..., Any], report: Callable[[str, Any], None])
             result = function(path, *arguments, **keywords)
             return result
         finally:
-            if "://" not in (text := os.fsdecode(path)):
-                report(text, result)
+            report(os.fsdecode(path), result)
 
     return call
 
@@ -42,5 +41,6 @@ _REPORTERS: dict[str, Callable[[str, Any], None]] = {
     "BufferedInputStream": lambda path, _: sys.audit("open", path, "r", os.O_RDONLY),
     "WritableFile": lambda path, _: sys.audit("open", path, "w", os.O_WRONLY),
     "GetChildren": lambda path, _: sys.audit("os.listdir", path),
+    "FileExists": lambda path, _: sys.audit("shardwriter.stat", path),
     "GetMatchingFiles": _report_pattern,
 }

@@ -6,7 +6,6 @@ number of workers, and no two tasks draw alike.
 """
 
 import functools
-import os
 import pickle
 import random
 import sys
@@ -17,7 +16,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardwriter.engine.observe.reachable import globals_of_users_modules, reachable
+from shardwriter.changes.digest import Depth
+from shardwriter.changes.walk import walk
 
 
 @dataclass(frozen=True)
@@ -88,15 +88,13 @@ def restore_globals(saved: tuple[Any, Any]) -> None:
 
 
 def find_generators(roots: Iterable[tuple[str, object]]) -> dict[int, Generator]:
-    objects = reachable([*_global_generators().items(), *globals_of_users_modules(), *roots], enter_libraries=True)
-    found = {id(value): generator for name, value in objects if (generator := as_generator(name, value))}
+    """Each root has a walk of its own, so that a large one can't hide the generators of the others."""
+    named = list(_global_generators().items())
+    for root in roots:
+        variables = walk(dict([root]), Depth.WATCH).variables.values()
+        named += [(variable.name, each) for variable in variables for each in variable.digest.moving]
+    found = {id(value): generator for name, value in reversed(named) if (generator := as_generator(name, value))}
     return found | dict(enumerate(_tensorflows_global_generator()))
-
-
-def scramble(roots: Iterable[tuple[str, object]]) -> None:
-    """Give every generator the state that an unseeded one might have in another run."""
-    for generator in find_generators(roots).values():
-        generator.seed(int.from_bytes(os.urandom(7)))
 
 
 class TaskSeeding:
@@ -113,9 +111,6 @@ class TaskSeeding:
         self._has_run = False
         self.moved: list[int] = []
         self.drawn_from: set[str] = set()  # Not those that tasks seed themselves, which our seeds don't touch.
-
-    def scramble(self) -> None:
-        self._salt = os.urandom(8).hex()
 
     def seed_for(self, task: int) -> None:
         for key in self.moved:

@@ -1,1 +1,0 @@
-"""Watching what the user's code really uses and changes: files, modules, random generators and other state."""
