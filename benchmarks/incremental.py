@@ -57,7 +57,8 @@ def write(arguments):
         "copy": lambda: (lambda n: {"data": random.Random(n).randbytes(size)}, range(count)),
     }[arguments.case]()
     memory = arguments.memory if arguments.case == "memory" else None
-    result = shardwriter.write(fn, inputs, name="own", data_dir=f"{arguments.folder}/out", memory=memory, quiet=True)
+    settings = {"if_changed": True, "watch": [], "memory": memory, "quiet": True}
+    result = shardwriter.write(fn, inputs, name="own", data_dir=f"{arguments.folder}/out", **settings)
     found = {"status": result.status, "encoded": result.encoded_inputs, "reused": result.reused_inputs}
     print(json.dumps(found | {"call_s": round(result.seconds, 2)}))
 

@@ -85,8 +85,9 @@ def place_state(place: str, leave_out: Collection[str] = ()) -> str | None:
 
 
 def named_states(names: Iterable[Any]) -> list[Dependency]:
-    """The files on a disk that these values name. A module counts by its source, and so not here."""
-    return sorted({each for each in NamedFiles(folders=False).states(names) if not each[1].endswith(".py")})
+    """The files that these values of some code name. A module counts by its source, and a bare word is only a word."""
+    paths = (name for name in names if type(name) is not str or "." in name or "/" in name)
+    return sorted({each for each in NamedFiles(folders=False).states(paths) if not each[1].endswith(".py")})
 
 
 class NamedFiles:

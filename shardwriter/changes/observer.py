@@ -191,6 +191,8 @@ class Observer:
             self._note((Kind.PLACE, name, self._prober.state_of(Kind.PLACE, name) if is_asked else None))
             return
         path = os.path.abspath(name)
+        if kind == Kind.TESTED:  # Code that waits for a file asks again and again, and goes by the last answer.
+            self.seen.pop((kind, path), None)
         if (kind, path) in self.seen or is_within(path, self._made) or not self._scope.covers(path):
             return
         if not os.path.isabs(name) and os.getcwd() == _first_working_folder():

@@ -16,6 +16,8 @@ from shardwriter.errors import DownloadError
 from shardwriter.format import durable
 from shardwriter.storage.lock import lock_file
 
+RECORDS_FOLDER = ".claims"
+
 
 @dataclass
 class Use:
@@ -31,7 +33,7 @@ class Claim:
     """`dataset` is name[/config]:version."""
 
     def __init__(self, download_dir: Path, data_dir: str, dataset: str) -> None:
-        self._folder = download_dir / ".claims"
+        self._folder = download_dir / RECORDS_FOLDER
         self._file = self._folder / hashlib.sha256(os.fsencode(f"{data_dir}/{dataset}")).hexdigest()[:20]
         self._dataset = dataset
         self._noted: set[Path] = set()

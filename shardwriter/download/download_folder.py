@@ -1,10 +1,12 @@
 """TFDS's download folder: where a URL's file goes, and whether it is there already."""
 
+import hashlib
 import json
-import os
+from contextlib import suppress
 from pathlib import Path
 
 from shardwriter.download import disk, tfds_private
+from shardwriter.download.claims import RECORDS_FOLDER
 from shardwriter.download.remote import Interrupted, Refused, served_tag
 from shardwriter.download.tfds_private import Identity
 from shardwriter.download.thread_pool import ThreadPool
@@ -12,8 +14,6 @@ from shardwriter.download.transfer import Part, RetryPolicy, Transfer
 from shardwriter.download.wanted import Obtained, Wanted
 from shardwriter.options import DownloadSettings
 from shardwriter.storage.lock import lock_file
-
-_TAG = "shardwriter_revision"  # Our own field in the .INFO file.
 
 
 class DownloadFolder:
@@ -64,7 +64,7 @@ class DownloadFolder:
             if registered and self._registering and not identity.same_bytes(registered):
                 continue
             if not wanted.objection(path, identity):
-                tag = None if wanted.required else json.loads(tfds_private.info_file(path).read_bytes()).get(_TAG)
+                tag = None if wanted.required else self._stored_tag(wanted, identity)
                 return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
         return None
 
@@ -90,17 +90,27 @@ class DownloadFolder:
             part.discard()
             raise Refused(objection)
         path = self._folder(wanted) / self._name(wanted, identity)
-        info, tag = tfds_private.info_file(path), None if wanted.required else transfer.tag
-        contents = tfds_private.info_contents(wanted.url, self._dataset, identity) | ({_TAG: tag} if tag else {})
-        if wanted in self._outdated and path.is_file() and identity.same_bytes(tfds_private.read_info(path)):
-            written = info.stat()  # What was extracted since then still holds.
-            disk.write_json(info, contents)
-            os.utime(info, ns=(written.st_atime_ns, written.st_mtime_ns))
-        else:  # In this order, a kill can't leave one file under the description of another.
+        # A file that came again as it was stays, and so does what was extracted from it.
+        if not (wanted in self._outdated and path.is_file() and identity.same_bytes(tfds_private.read_info(path))):
+            # In this order, a kill can't leave one file under the description of another.
             path.unlink(missing_ok=True)
-            disk.write_json(info, contents)
+            disk.write_json(
+                tfds_private.info_file(path), tfds_private.info_contents(wanted.url, self._dataset, identity)
+            )
             disk.publish(part.data, path)
+        if tag := None if wanted.required else transfer.tag:
+            self._tag_file(wanted).parent.mkdir(parents=True, exist_ok=True)
+            disk.write_json(self._tag_file(wanted), {identity.sha256: tag})
         return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
+
+    def _tag_file(self, wanted: Wanted) -> Path:
+        name = hashlib.sha256(f"{self._dataset} {wanted.url}".encode(errors="replace")).hexdigest()[:20]
+        return self.root / RECORDS_FOLDER / "revisions" / name
+
+    def _stored_tag(self, wanted: Wanted, identity: Identity) -> str | None:
+        with suppress(OSError, ValueError, KeyError):
+            return str(json.loads(self._tag_file(wanted).read_bytes())[identity.sha256])
+        return None
 
     def _name(self, wanted: Wanted, identity: Identity) -> str:
         by_checksum = self._registering or identity.same_bytes(wanted.registered)

@@ -79,7 +79,7 @@ def test_each_flag_does_what_the_table_says(actions, flag, verdict, capsys):
 def test_a_line_means_what_it_means_to_tfds(line):
     stock, found = cli_utils.make_flags_parser(build.Args, "")(["build", *line.split()]), ours(*line.split())
     assert list(found["datasets"]) == stock.positional_datasets + stock.datasets
-    found["imports"] = ",".join(found["imports"]) or None
+    found["imports"] = ",".join(found["imports"] or ()) or None
     for group in (stock.debug, stock.generation, stock.publishing, stock.automation):
         expected = {name: value for name, value in vars(group).items() if name in found}
         assert {name: found[name] for name in expected} == expected

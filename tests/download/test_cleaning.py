@@ -20,7 +20,7 @@ def set_environment(variables):
 
 
 def files_in(folder):
-    return {path for path in folder.rglob("*") if path.is_file() and path.parent.name != ".claims"}
+    return {path for path in folder.rglob("*") if path.is_file() and ".claims" not in path.parts}
 
 
 def use(site, dataset, url=URL):
@@ -102,5 +102,5 @@ def test_the_command_cleans_once_all_splits_and_configs_are_built(server, tmp_pa
     assert "deleted" in run("toy/one", "toy/two")
     assert not files_in(toy.data / "downloads")
     toy.run("--config", "one", before=partial(set_environment, server.environment))
-    assert run("toy", "--all-configs", "--if-changed").count("is there already") == 2
+    assert run("toy", "--all-configs", "--if-changed", "--skip-sample-check").count("is there already") == 2
     assert server.ranges_asked[URL] == [0]

@@ -147,3 +147,21 @@ def test_a_version_that_the_catalog_cannot_build_gets_the_remedy(command, server
     assert refused.returncode == 2
     assert "Leave the version out" in refused.stderr
     assert not server.ranges_asked
+
+
+@pytest.mark.parametrize("etag", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_server_of_a_file_without_a_checksum_is_asked(command, site, server, tmp_path, etag):
+    archives = {text: tar_of({"inner.tar.gz": tar_of({"a": text})}) for text in (b"monday", b"tuesday", b"friday")}
+
+    def build(text, *flags):
+        server.serve(URL, Reply(archives[text], etag=etag) if text else Reply(status=404))
+        done = subprocess.run([*command, *flags], check=True, capture_output=True, text=True)
+        return [each["body"] for each in shardwriter.open(tmp_path / "texts")], done.stderr
+
+    site.checksums.write_text("")
+    assert build(b"monday")[0] == build(b"tuesday")[0] == [b"monday"]
+    assert build(b"tuesday", "--if-changed")[0] == [b"tuesday"]
+    assert ("is there already" in build(b"tuesday", "--if-changed")[1]) == etag
+    assert build(b"friday", "--overwrite")[0] == [b"friday"]
+    stored, said = build(None, "--overwrite")
+    assert (stored, "the earlier download of it is used" in said) == ([b"friday"], True)

@@ -5,10 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from shardwriter.format.provenance import parse_provenance
 
 import shardwriter
-from shardwriter.engine.last_build import LastBuild
 
 STORED = Path(__file__).with_name("stored")
 
@@ -25,8 +23,8 @@ def test_it_is_sound_and_gives_its_examples(data_dir):
     assert found == [(number, number, number % 2) for number in range(6)]
 
 
-def test_it_counts_as_up_to_date_and_takes_another_split(data_dir):
-    options = {"data_dir": data_dir, "num_shards": 2, "if_changed": True, "quiet": True}
+def test_it_is_left_alone_and_takes_another_split(data_dir):
+    options = {"data_dir": data_dir, "num_shards": 2, "skip_bad": 1, "quiet": True}
     result = shardwriter.prepare(STORED / "kept.py", splits=["train"], **options)
     assert (result.status, result.partial, result.skipped) == ("unchanged", "without test", 1)
     result = shardwriter.prepare(STORED / "kept.py", **options)
@@ -41,16 +39,17 @@ def test_a_later_version_asks_for_an_upgrade(data_dir):
         shardwriter.prepare(STORED / "kept.py", data_dir=data_dir, quiet=True)
 
 
-def test_the_first_provenance_and_task_log_are_still_read(tmp_path):
-    """The dataset is what `write` gave for `{"n": 10 * n + i} for i in range(n)`, with n in `range(4)`."""
-    folder = STORED / "logs1/counts/1.0.0"
+def _counts(n):
+    return ({"n": 10 * n + i} for i in range(n))
+
+
+def test_a_dataset_with_provenance_in_its_folder_opens_and_loses_it_at_the_next_build(tmp_path):
+    folder = shutil.copytree(STORED / "logs1", tmp_path / "data") / "counts/1.0.0"
     shardwriter.verify(folder)
-    provenance, files = parse_provenance((folder / "shardwriter.train.provenance").read_bytes(), "")
-    assert ([task for task, _ in provenance.samples], list(files)) == ([0, 3, 1], [])
-    shards = sorted(folder.glob("*.tfrecord-*"))
-    last = LastBuild(tmp_path, folder / "shardwriter.train.tasks", shards, [3, 3], folder / "shardwriter.train.idx")
-    last.make_tables()
-    examples = shardwriter.open(folder)
-    for n, details in enumerate(last.details(range(4))):
-        assert list(details.keys) == list(range(n))
-        assert [examples[at]["n"] for at in last.positions([n]).tolist()] == [10 * n + i for i in range(n)]
+    before = [example["n"] for example in shardwriter.open(folder)]
+    assert sorted(before) == [example["n"] for n in range(4) for example in _counts(n)]
+    result = shardwriter.write(_counts, range(4), name="counts", data_dir=tmp_path / "data", num_shards=2, quiet=True)
+    assert result.status == "unchanged"
+    assert [example["n"] for example in shardwriter.open(folder)] == before
+    assert not [*folder.glob("*.provenance"), *folder.glob("*.tasks")]
+    shardwriter.verify(folder)

@@ -93,7 +93,9 @@ def test_a_data_dir_that_cannot_be_made(toy):
 
 
 def skipped(toy):
-    return [json.loads(line) for line in (toy.version / "shardwriter.skipped.jsonl").read_text().splitlines()]
+    return [
+        json.loads(line) for line in (toy.data / "toy/1.0.0.private/shardwriter.skipped.jsonl").read_text().splitlines()
+    ]
 
 
 @LOOPS

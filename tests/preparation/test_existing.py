@@ -20,17 +20,18 @@ def manifest(toy):
 
 
 def test_a_complete_dataset_is_left_alone(toy):
-    toy.define(LOGGING).run()
-    assert toy.run("--json").json["datasets"][0]["status"] == "unchanged"
-    assert toy.run("--max-examples-per-split", 2, "--if-changed", "--quiet").err == ""
+    toy.define(LOGGING).run("--watch", os.devnull)
+    assert toy.run("--json", "--watch", os.devnull).json["datasets"][0]["status"] == "unchanged"
+    assert toy.run("--max-examples-per-split", 2, "--if-changed", "--watch", os.devnull, "--quiet").err == ""
     assert toy.take_log() == ["train", "train"], "the build, and the sample of --if-changed"
-    assert os.listdir(toy.version.parent) == ["1.0.0"]
+    assert sorted(os.listdir(toy.version.parent)) == ["1.0.0", "1.0.0.private"]
 
 
 def test_stocks_dataset_is_left_alone(toy):
     stock = toy.define(LOGGING).stock()
     before = files_of(stock)
-    assert "--overwrite" in toy.run("--if-changed", data=toy.folder / "stock").err
+    toy.run(data=toy.folder / "stock")
+    assert "--overwrite" in toy.run("--if-changed", data=toy.folder / "stock", status=2).err
     assert files_of(stock) == before
 
 
@@ -62,14 +63,6 @@ def test_overwriting_one_split_keeps_the_others(toy):
     assert files_of(toy.version) == before
 
 
-def test_a_split_with_other_features_is_not_added(toy):
-    toy.define(LOGGING, splits=TWO_SPLITS).run("--split", "test")
-    before = files_of(toy.version)
-    toy.define(LOGGING, splits=TWO_SPLITS, features='{"n": np.float32}')
-    assert "features differ" in toy.run(status=1).err
-    assert files_of(toy.version) == before
-
-
 def test_an_unknown_split_names_the_known_ones(toy):
     toy.define(LOGGING, splits=TWO_SPLITS)
     for _ in ("before the dataset is built", "and after"):
@@ -89,21 +82,21 @@ def test_a_capped_build_never_passes_for_a_whole_one(toy, loop):
 
 
 @pytest.mark.parametrize("change", ["code", "helper", "input"])
-def test_if_changed(toy, change):
+def test_a_known_change_builds_again(toy, change):
     (toy.raw / "a.txt").write_text("1")
     (toy.folder / "toy_helper.py").write_text("STEP = 1\n")
     generate = "yield 0, {'n': int((self.raw / 'a.txt').read_text()) * toy_helper.STEP}"
     toy.define(generate, top="import toy_helper").run()
-    assert "out of date" not in toy.run().err
+    assert "is there already" in toy.run().err
     if change == "code":
         toy.define(generate.replace("STEP", "STEP * 22"), top="import toy_helper")
     else:
         (toy.raw / "a.txt").write_text("22") if change == "input" else (toy.folder / "toy_helper.py").write_text(
             "STEP = 22\n"
         )
-    assert "out of date" in toy.run().err
+    toy.run("--if-missing")
     assert toy.values() == [1]
-    toy.run("--if-changed")
+    assert "Building again" in toy.run().err
     assert toy.values() == [22]
     assert toy.run("--if-changed", "--json").json["datasets"][0]["status"] == "unchanged"
 

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from shardwriter.engine.observe.task_state import TaskState
 
 import shardwriter
 from shardwriter.runtime.forking import fork_hazard
@@ -39,29 +38,6 @@ def test_inputs_that_seed_themselves_get_a_plain_loops_numbers(script):
     result = script.define("def fn(n): random.seed(n); return {'n': random.getrandbits(50)}").run()
     assert script.values() == sorted(random.Random(n).getrandbits(50) for n in range(6))
     assert not result.warnings
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("code", "named"),
-    [
-        ("count = 0\ndef fn(n): global count; count += 1", "count"),
-        ("import itertools\nids = itertools.count()\ndef fn(n): next(ids)", "ids"),
-        ("seen = set()\ndef fn(n): seen.add(n)", "seen"),
-        ("words = {}\ndef fn(n): words.setdefault(n, len(words))", "words"),
-        ("class Step:\n  calls = 0\n  def __call__(self, n): Step.calls += 1\nfn = Step()", "a variable"),
-        ("def make(at=0):\n  def fn(n): nonlocal at; at += 1\n  return fn\nfn = make()", "a variable"),
-        ("models = {}\ndef fn(n): models.setdefault(n, object())", None),
-        ("import functools\nsize = functools.cache(lambda n: n)\ndef fn(n): size(n)", None),
-    ],
-)
-def test_state_that_runs_on_from_input_to_input_is_named(code, named):
-    scope = {"__name__": "a notebook"}
-    exec(code, scope)
-    state = TaskState(scope["fn"])
-    assert state.changed() is None
-    scope["fn"](7)
-    assert state.changed() is None if named is None else named in state.changed()
 
 
 def test_workers_share_no_position_in_a_file(script):
@@ -109,19 +85,6 @@ def test_a_passing_error_is_tried_again_and_never_skipped(script):
     assert script.take_log() == ["4"] * 4
     assert script.run(skip_bad=5, features={"n": np.int64}).skipped == 0
     assert script.values() == [0, 1, 2, 3, 4, 5]
-
-
-@pytest.mark.parametrize("count", ["self.count", "next(ids)"])
-def test_a_count_that_runs_on_from_split_to_split(toy, count):
-    generate = f"""
-        for _ in range(3):
-            yield (n := {count}), {{"n": n}}
-            {"self.count += 1" if count == "self.count" else ""}
-    """
-    toy.define(generate, splits=TWO_SPLITS, members="count = 0", top="import itertools; ids = itertools.count()")
-    assert "may depend on train" in toy.run("--split", "test").err
-    assert "runs on from one split to the next" in toy.run().err
-    assert sorted(toy.values("test")) == [3, 4, 5]
 
 
 def test_repairing_one_split_keeps_the_other(toy):

@@ -94,7 +94,7 @@ def test_a_signal_stops_all_processes_and_keeps_the_work(toy, number):
     toy.take_log()
     toy.run("--skip-sample-check")
     assert "0" not in toy.take_log()
-    assert os.listdir(toy.version.parent) == ["1.0.0"]
+    assert sorted(os.listdir(toy.version.parent)) == ["1.0.0", "1.0.0.private"]
 
 
 def test_a_second_run_names_the_holder_or_waits(toy):
@@ -112,7 +112,8 @@ def test_a_second_run_names_the_holder_or_waits(toy):
 
 
 def test_workers_that_leak_are_replaced(toy):
-    tasks(toy, "HELD.append(b'x' * 4_000_000); log(os.getpid()); time.sleep(0.01)", 200, top="HELD = []")
+    leak = "ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * (4_000_000 + n))); "
+    tasks(toy, leak + "log(os.getpid()); time.sleep(0.01)", 200, top="import ctypes")
     toy.run("--memory", "350M", "--workers", 2)
     assert len(set(toy.take_log())) > 3
     assert sorted(toy.values()) == list(range(200))

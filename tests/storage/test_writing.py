@@ -31,9 +31,9 @@ def local_data_dir(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("backend", [pytest.param("s3", marks=pytest.mark.slow), "gs"])
 def test_a_rebuild_pays_for_what_changed_and_its_reader_outlives_it(bucket, tmp_path):
-    first = write(f"{bucket}/out", keep=1)
+    first = write(f"{bucket}/out", keep=1, watch=[])
     reader = shardwriter.open(first.path)
-    second = write(f"{bucket}/out", count=501, keep=1)
+    second = write(f"{bucket}/out", count=501, keep=1, if_changed=True, watch=[])
     assert (second.reused_inputs, second.encoded_inputs) == (500, 1)
     assert shards(second) == shards(write(tmp_path / "local", count=501))
     assert sorted(int(example["number"]) for example in reader) == list(range(500))
@@ -50,3 +50,32 @@ def test_on_a_cluster(bucket, tmp_path):
         cluster.add_worker(threads=2)
         result = write(f"{bucket}/out", scheduler=cluster.address)
     assert shards(result) == shards(write(tmp_path / "local"))
+
+
+@pytest.mark.parametrize("backend", ["s3", "gs"])
+def test_equal_records_send_no_shard_and_evict_no_build(bucket, server):
+    write(str(bucket), 400, keep=1)
+    first = write(str(bucket), keep=1)
+    before = {name: stamp for name, stamp in bucket.files().items() if ".private" not in name}
+    server.log.clear()
+    again = write(str(bucket), keep=1)
+    assert (again.status, again.build, again.encoded_inputs) == ("unchanged", first.build, 500)
+    assert {name: stamp for name, stamp in bucket.files().items() if ".private" not in name} == before
+    assert not server.sizes("^(PUT|POST).*tfrecord")
+
+
+@pytest.mark.parametrize("backend", ["s3", "gs"])
+def test_an_object_that_an_input_names_is_part_of_that_input(bucket, tmp_path):
+    def build():
+        addresses = [f"{bucket}/raw/{number}" for number in range(40)]
+        settings = {"name": "made", "data_dir": tmp_path / "out", "if_changed": True, "quiet": True}
+        return shardwriter.write(lambda address: {"text": files.read(address)}, addresses, **settings)
+
+    for number in range(40):
+        (bucket / f"raw/{number}").put(b"old")
+    build()
+    assert build().encoded_inputs == 0
+    (bucket / "raw/17").put(b"new")
+    result = build()
+    assert (result.reused_inputs, result.encoded_inputs) == (39, 1)
+    assert sorted(each["text"] for each in shardwriter.open(result.path)) == [b"new", *[b"old"] * 39]

@@ -1,8 +1,10 @@
 """State that one split's generator leaves for the next, such as a count of ids or a set of the texts seen."""
 
 import ast
+import dataclasses
 import inspect
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any
 
 from shardwriter.changes.digest import Depth
@@ -32,21 +34,23 @@ class CarriedState:
         return next(changed, None) or next(moved, None)
 
 
-def variable_changed_by(split: object, generate: Any, others: list[object]) -> str | None:
+def variable_changed_by(split: Any, generate: Any, others: list[object]) -> str | None:
     """By reading the code of a split that is not run: a variable that it changes, and that the `others` can reach."""
-    theirs = {id(value) for other in others for value in _variables_of(other).values()}
-    arguments = _variables_of(split)
-    functions = [generate, function_of(split) if inspect.isgenerator(split) else getattr(split, "fn", None)]
-    for scope in filter(None, map(scope_of, functions)):
-        scope = Scope(scope.code, scope.definition, scope.globals, {**arguments, **scope.values})
-        for change in _changes(scope):
-            if change.variable == RANDOM_STATE:
-                if "seed" not in names_in(scope.code):
-                    return change.text
-            elif change.is_global:
-                return change.variable
-            # TFDS's own features and metadata are kept from split to split, and merged.
-            elif id(scope.values.get(change.variable, change)) in theirs and not change.text.startswith("self.info"):
+    builder = getattr(generate, "__self__", None)
+    reachable = {id(builder), *(id(value) for other in others for value in _variables_of(other).values())}
+    is_plain = type(split) is GeneratorType  # Not isinstance, which would make a call that was put off.
+    own_function = function_of(split) if is_plain else split.fn if type(split) is Parallel else None
+    for scope in filter(None, map(scope_of, [generate, own_function])):
+        values = {**_variables_of(split), **scope.values}
+        for change in _changes(dataclasses.replace(scope, values=values)):
+            if change.variable == RANDOM_STATE:  # Tasks are seeded one by one, whatever ran before.
+                is_carried = is_plain and "seed" not in names_in(scope.code)
+            elif change.variable in values and not change.is_global:
+                # TFDS's own features and metadata are kept from split to split, and merged.
+                is_carried = id(values[change.variable]) in reachable and not change.text.startswith("self.info")
+            else:
+                is_carried = change.is_global or (not is_plain and change.variable in parameters_of(scope.definition))
+            if is_carried:
                 return change.text
     return None
 
@@ -57,8 +61,8 @@ def _changes(scope: Scope) -> Iterator[Change]:
         yield from changes_in([ast.Call(ast.Name(inner.name, ast.Load()), [], [], lineno=inner.lineno)], scope)
 
 
-def _variables_of(split: object) -> dict[str, Any]:
-    if inspect.isgenerator(split):
+def _variables_of(split: Any) -> dict[str, Any]:
+    if type(split) is GeneratorType:
         return dict(inspect.getgeneratorlocals(split))
-    scope = scope_of(split.fn) if isinstance(split, Parallel) else None
+    scope = scope_of(split.fn) if type(split) is Parallel else None
     return dict(scope.values) if scope else {}

@@ -240,12 +240,17 @@ class _Reader(ast.NodeVisitor):
             self._call(
                 node, helper, helper.definition, bound if type(function) is not MethodType else bound or [callee]
             )
-        elif _draws_from_global_state(owners, name, function):
+        elif _draws_from_global_state(owners, name, function) and not self._is_own_variable(owners):
             self._changes.append(Change(RANDOM_STATE, ast.unparse(callee), scope.code.co_filename, node.lineno, True))
         elif isinstance(callee, ast.Attribute) and name in _CHANGING_METHODS | _DRAWING_METHODS:
             self._change(callee.value)
         if name in _CHANGING_FUNCTIONS and node.args:
             self._change(node.args[0])
+
+    def _is_own_variable(self, owners: list[str]) -> bool:
+        """As in `random = np.random.default_rng(seed)`."""
+        assigned = (each for each in walk_scope(self._scope.definition.body) if isinstance(each, ast.Name))
+        return bool(owners) and any(each.id == owners[0] and isinstance(each.ctx, ast.Store) for each in assigned)
 
     def _helper(self, function: Any) -> Scope | None:
         plain = function.__func__ if type(function) is MethodType else function

@@ -1,4 +1,4 @@
-"""The builder of the datasets stored beside it. Their manifests hold this file's digest, so it must not change."""
+"""The builder of the datasets stored beside it."""
 
 import numpy as np
 import tensorflow_datasets as tfds

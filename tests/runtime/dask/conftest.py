@@ -100,10 +100,9 @@ class Project:
         (self.control / "log").unlink()
 
     def files(self, data_dir="data"):
-        """All that is in the data dir, but for what holds a digest of the builder's code."""
+        """All that is in the data dir, but for the recipes."""
         root = self.folder / data_dir
-        about_code = ("shardwriter.json", "SHA256SUMS", ".provenance", ".tasks")
-        paths = [path for path in root.rglob("*") if path.is_file() and not path.name.endswith(about_code)]
+        paths = [path for path in root.rglob("*") if path.is_file() and path.parent.suffix != ".private"]
         assert paths
         return {str(path.relative_to(root)): hash(path.read_bytes()) for path in paths}
 

@@ -29,7 +29,7 @@ def column(result, name):
 
 
 def skipped(result):
-    return list(map(json.loads, (result.path / SKIPPED_NAME).read_text().splitlines()))
+    return list(map(json.loads, (result.path.with_name("1.0.0.private") / SKIPPED_NAME).read_text().splitlines()))
 
 
 def write_lines(folder, lines, name="a"):

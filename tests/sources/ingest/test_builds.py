@@ -162,7 +162,11 @@ def test_tables_through_the_command(load, tmp_path):
     for file in ("t.csv", "t.jsonl.gz", "t.parquet"):
         status, answer = command(f"train={tmp_path / file}", *options, "--skip-bad", 1, "--no-shuffle")
         result = shardwriter.Result(**answer["datasets"][0])
-        assert (status, result.status, result.skipped) == (0, "built", file == "t.csv")
+        assert (status, result.status, result.skipped) == (
+            0,
+            "unchanged" if "parquet" in file else "built",
+            file == "t.csv",
+        )
         train, validation = load(result), load(result, "validation")
         assert train == sorted(train, key=lambda row: row["n"])
         assert sorted(train + validation, key=lambda row: row["n"]) == [row | {"word": row["n"] % 3} for row in rows]

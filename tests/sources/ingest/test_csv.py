@@ -167,7 +167,7 @@ def test_limits_and_damage(table):
         ({"columns": {"name": "string"}}, "must be one of"),
         ({"max_side": 8}, "--max-side does not apply"),
         ({"holdout": {"validation": 10}}, "between 0 and 1"),
-        ({"manual_dir": "x"}, "is for shardwriter.prepare"),
+        ({"manual_dir": "x"}, "is not for this function"),
     ],
 )
 def test_wrong_usage(table, settings, words):

@@ -84,7 +84,7 @@ def test_a_damaged_example_can_be_skipped(stock_pets, tmp_path, load):
     settings = {"name": "own", "data_dir": tmp_path, "skip_bad": 1, "key": "id", "quiet": True}
     result = shardwriter.write(lambda it: it | {"even": it["id"] % 2 == 0}, inputs, **settings)
     assert (result.skipped, len(load(result)), len(load(result, "test"))) == (1, 11, 2)
-    assert "fails its checksum" in (result.path / "shardwriter.skipped.jsonl").read_text()
+    assert "fails its checksum" in (tmp_path / "own/1.0.0.private/shardwriter.skipped.jsonl").read_text()
     old = {each["id"]: each for each in stored_fields(stock_pets)}
     assert all(each.items() > old[each["id"]].items() for each in stored_fields(result.path))
 

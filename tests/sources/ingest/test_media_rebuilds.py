@@ -7,9 +7,9 @@ import tarfile
 
 import pytest
 from PIL import Image
-from shardwriter.engine.digests import digest_values
 
 import shardwriter
+from shardwriter.changes.digest import digest_values
 from shardwriter.options import parse_options
 from shardwriter.sources.ingest.settings import Settings
 from shardwriter.sources.packing import PackFactory

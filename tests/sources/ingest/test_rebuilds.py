@@ -74,7 +74,9 @@ class Function(Inputs):
         )
 
     def build(self, **options):
-        return shardwriter.write(examples_in, {"train": self.paths[5:], "test": self.paths[:5]}, **options)
+        return shardwriter.write(
+            examples_in, {"train": self.paths[5:], "test": self.paths[:5]}, if_changed=True, **options
+        )
 
 
 class Images(Inputs):

@@ -47,5 +47,5 @@ def test_the_last_task_is_the_same_if_its_item_and_the_settings_are(make, tmp_pa
 
 def test_nothing_is_reused_after_a_grouping_or_where_state_cannot_be_read(tmp_path):
     grouped = new_graph().source("train", beam.Create([(1, 1)]) | beam.GroupByKey())
-    for source in (grouped, with_parallel([1], iter("ab")), with_shards([1], iter("ab"))):
+    for source in (grouped, with_parallel([1], (each for each in "ab")), with_shards([1], (each for each in "ab"))):
         assert source.plan(SerialStages(tmp_path)).shared_identity() is None

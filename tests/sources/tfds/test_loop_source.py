@@ -57,12 +57,12 @@ def in_two_workers(source):
 
 @pytest.mark.parametrize("generate", loops.QUALIFY)
 def test_tasks_give_the_plain_loops_examples(generate, folder):
-    assert in_two_workers(LoopSource("train", generate(folder), None)) == list(generate(folder))
+    assert in_two_workers(LoopSource("train", generate(folder))) == list(generate(folder))
 
 
 @pytest.mark.parametrize(("generate", "cause"), loops.SERIAL)
 def test_a_loop_that_carries_something_names_it_and_still_gives_its_examples(generate, cause, folder):
-    source = LoopSource("train", generate(folder), None)
+    source = LoopSource("train", generate(folder))
     with pytest.raises(RunSerially, match=cause):
         in_two_workers(source)
     assert list(source.serially()) == list(generate(folder))
@@ -79,7 +79,7 @@ def test_the_code_around_the_loop_runs_once_and_in_its_place():
             events.append("else")
         events.append("after")
 
-    source = LoopSource("train", generate(), None)
+    source = LoopSource("train", generate())
     source.plan(STAGES)
     assert events == ["before"]
     in_two_workers(source)
@@ -92,7 +92,7 @@ def test_a_traceback_shows_the_users_line_and_function():
             yield text, int(text)
 
     with pytest.raises(ValueError, match="'x'") as raised:
-        in_two_workers(LoopSource("train", generate(), None))
+        in_two_workers(LoopSource("train", generate()))
     line = generate.__code__.co_firstlineno + 2
     assert re.search(rf'{__file__}", line {line}, in generate\n +yield text, int\(text\)', raised.value.lines)
 
@@ -103,7 +103,7 @@ def test_a_file_edited_since_its_import_is_not_trusted(tmp_path):
     exec(compile(path.read_text(), path, "exec"), namespace)
     path.write_text(path.read_text().replace("+", "-") + "\n")
     with pytest.raises(RunSerially, match="changed since it was imported"):
-        LoopSource("train", namespace["generate"](), None).plan(STAGES)
+        LoopSource("train", namespace["generate"]()).plan(STAGES)
 
 
 def test_identities_follow_what_the_iterations_read_and_not_the_list():
@@ -112,7 +112,7 @@ def test_identities_follow_what_the_iterations_read_and_not_the_list():
             yield item, np.sum(scale) * len(item)
 
     def identities(*arguments):
-        tasks = LoopSource("train", generate(*arguments), None).plan(STAGES)
+        tasks = LoopSource("train", generate(*arguments)).plan(STAGES)
         return tasks.shared_identity(), tasks.identity(len(tasks) - 1)
 
     assert identities(["b"], np.ones(2), 0) == identities(iter("ab"), np.ones(2), 1) != identities("b", np.zeros(2), 0)

@@ -1,0 +1,3 @@
+from tests.preparation.conftest import script, toy
+
+__all__ = ["script", "toy"]
