@@ -30,9 +30,9 @@ import beam_standins
 import tensorflow_datasets as tfds
 
 import shardwriter
+from shardwriter.beam.recorder import RecordingPipeline
+from shardwriter.builders.splits import require_runnable
 from shardwriter.errors import BuildError
-from shardwriter.sources.beam.recorder import RecordingPipeline
-from shardwriter.sources.tfds.splits import require_runnable
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "reference" / "beam-census.md"

@@ -135,7 +135,7 @@ def time_cells(row, others):
         cells[side] = f"{row[side]['wall_s']:.1f} s, **{row['ratios'][side]:.1f}x**" if side in row else ""
         cells[side] += "" if row["same_shards"].get(side, True) else " (other bytes)"
     cells["floor"] = f"{floor['wall_s']:.1f} s ({floor['set_by']})" if floor else ""
-    cells["hand-off and coordinator"] = f"{serial['share']:.1%}" if serial else ""
+    cells["hand-off and build process"] = f"{serial['share']:.1%}" if serial else ""
     return cells
 
 

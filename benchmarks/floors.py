@@ -15,9 +15,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from shardwriter.builders.locate import LocatedFactory
 from shardwriter.options import parse_options
 from shardwriter.preparation.environment import prepare_process
-from shardwriter.sources.tfds.locate import LocatedFactory
 
 BLOCK = 4 << 20
 
@@ -52,7 +52,7 @@ def builder_alone(builder_file, raw):
         options = parse_options({"data_dir": data_dir, "manual_dir": raw})
         prepare_process(options)
 
-        from shardwriter.sources.tfds.splits import Splits
+        from shardwriter.builders.splits import Splits
 
         splits = Splits(LocatedFactory(builder_file).builder(options, ignore), options, (), 1, ignore)
         for name in splits.names:

@@ -13,8 +13,8 @@ os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
 
 import tensorflow_datasets as tfds
 
-from shardwriter.sources.tfds import tfds_private
-from shardwriter.sources.tfds.loop.verdict import doubts_of_function
+from shardwriter.builders.loop.verdict import doubts_of_function
+from shardwriter.compat import tfds_builders
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "loop-census.md"
 HEAD = """\
@@ -41,7 +41,7 @@ def listed(names):
 
 
 def main(*only):
-    tfds_private.stay_offline()
+    tfds_builders.stay_offline()
     whole, partly, refused, unread = [], {}, {}, []
     for name in only or sorted(tfds.list_builders(with_community_datasets=False)):
         try:

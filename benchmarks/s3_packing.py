@@ -2,7 +2,7 @@
 """Pack a folder of photos from an S3 server on loopback, over the slow link of s3_reading.py.
 
 Usage: s3_packing.py WORK_DIR [--link MB_A_SECOND] [--latency MS] [--photos N] [--workers N]
-Needs s3fs and moto's server. The photos are stand-ins, and are reused.
+Needs botocore and moto's server. The photos are stand-ins, and are reused.
 """
 
 import argparse

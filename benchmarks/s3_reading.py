@@ -2,7 +2,7 @@
 """Stream one shuffled epoch from an S3 server on loopback, over a slow link, with a cache a tenth of the data.
 
 Usage: s3_reading.py WORK_DIR [--link MB_A_SECOND] [--latency MS] [--workers N] [--scale FRACTION]
-Needs torch, s3fs and moto's server. The data is stand-in, takes about 1.5 GB in WORK_DIR, and is reused.
+Needs torch, botocore and moto's server. The data is stand-in, takes about 1.5 GB in WORK_DIR, and is reused.
 """
 
 import argparse

@@ -19,10 +19,10 @@ from concurrent.futures import ProcessPoolExecutor
 from floors import builder_alone, ignore
 from running import builder_file, inputs, markdown, workload_parser
 
+from shardwriter.builders.locate import LocatedFactory
 from shardwriter.engine import clock
 from shardwriter.options import parse_options
 from shardwriter.runtime.budget import Budget, Meter
-from shardwriter.sources.tfds.locate import LocatedFactory
 
 CORES = (16, 64)
 PHASES = ((clock.GENERATOR, clock.ENCODING, clock.TASKS_RUNNING), (clock.SORTING,))
@@ -82,7 +82,7 @@ def costs(name, raw, out):
 
 
 def share(alone, taking, phases):
-    """Of all CPU time, set-up included: the hand-off and the coordinator."""
+    """Of all CPU time, set-up included: the hand-off and the build process."""
     serial, workers = map(sum, zip(*phases, strict=True))
     return (serial - (alone["generating_s"] if taking else 0)) / (alone["set_up_s"] + serial + workers)
 
@@ -106,9 +106,9 @@ def cells(name, alone, taking, phases, sampling):
         "sampling, in all": f"{sampling:.1f} s",
         "generator": each(alone["generating_s"]) if taking else "in workers",
         "hand-off": each(taking - alone["generating_s"]) if taking else "none",
-        "coordinator": each(serial - taking),
+        "build process": each(serial - taking),
         "workers": each(workers),
-        "hand-off and coordinator": f"{share(alone, taking, phases):.1%}",
+        "hand-off and build process": f"{share(alone, taking, phases):.1%}",
         f"projected {on_cores}, at this count": speed_ups(alone["set_up_s"]),
         "the same, without set-up": speed_ups(0),
     }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""The coordinator's memory and the reads of indexes for a very large build, from a simulated journal.
+"""The build process's memory and the reads of indexes for a very large build, from a simulated journal.
 
-The journal and the runs' tables of extents are real files, but no record is written. The coordinator's own code then
+The journal and the runs' tables of extents are real files, but no record is written. The build process's own code then
 opens the stage as a resumed build would, cuts the ranges and gathers their extents. Each size gets a fresh process.
 """
 
@@ -63,7 +63,7 @@ def simulate(terabytes, run_bytes, record_bytes, folder):
     # Each index in a group's table is read once if the group's entries are dealt out, or else by each of its ranges.
     entries_read = 0
     for group in groups:
-        readers = 1 if len(group) > sort_plan.MOST_RANGES_UNDEALT else len(group)
+        readers = 1 if len(group) > sort_plan.MAX_RANGES_UNDEALT else len(group)
         blocks = group[0].extents.blocks(folder)
         entries_read += readers * sum(np.frombuffer(block, RUN_EXTENT)["count"].sum() for block in blocks)
     return {
@@ -73,7 +73,7 @@ def simulate(terabytes, run_bytes, record_bytes, folder):
         "ranges for each bucket": f"{len(bounds) / BUCKETS:g}",
         "reads of each index": f"{entries_read / buckets.count:.2f}",
         "journal": f"{(folder / 'journal').stat().st_size >> 20:,} MiB",
-        "coordinator's peak memory": f"{peak:,} MiB",
+        "build process's peak memory": f"{peak:,} MiB",
         "its CPU time": f"{seconds:.0f} s",
     }
 

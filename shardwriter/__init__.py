@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from shardwriter.builders.parallel import parallel
 from shardwriter.errors import (
     BuildError,
     BuildGoneError,
@@ -12,7 +13,6 @@ from shardwriter.errors import (
     ShardwriterError,
     UsageError,
 )
-from shardwriter.sources.tfds.parallel import parallel
 
 if TYPE_CHECKING:
     from shardwriter.preparation.pack import pack

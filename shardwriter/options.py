@@ -18,11 +18,16 @@ _DEFAULT_DATA_DIR = "~/tensorflow_datasets"
 _SMALLEST_BUDGET = 128 * MIB
 
 
-def _option(kind: Any, help: str, *, default: Any = None, flag: str | None = None, metavar: str | None = None) -> Any:
-    """`kind` is a type, a tuple of choices, or `list` for an option that may be repeated."""
-    if kind is bool:
-        default = False
-    return dataclasses.field(default=default, metadata={"kind": kind, "help": help, "flag": flag, "metavar": metavar})
+def option(
+    kind: Any, help: str, *, default: Any = None, flag: str | None = None, metavar: str | None = None, **details: Any
+) -> Any:
+    """A field from which a flag and a keyword argument are both made.
+
+    `kind` is a type, a tuple of choices, or `list` for an option that may be repeated. A field that holds a parsed
+    value has `parse` among its `details`, and in `takes` the type that a caller gives.
+    """
+    metadata = {"kind": kind, "help": help, "flag": flag, "metavar": metavar, **details}
+    return dataclasses.field(default=bool(default) if kind is bool else default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -45,85 +50,85 @@ class DownloadSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    data_dir: str | None = _option(
+    data_dir: str | None = option(
         str,
         "A folder, s3://bucket/prefix or gs://bucket/prefix. Default: TFDS_DATA_DIR, else ~/tensorflow_datasets.",
         metavar="DIR",
     )
-    download_dir: Path | None = _option(Path, "Where downloads are kept. Default: DATA_DIR/downloads.")
-    extract_dir: Path | None = _option(Path, "Where archives are extracted. Default: DOWNLOAD_DIR/extracted.")
-    manual_dir: Path | None = _option(Path, "Files supplied by hand. Default: DOWNLOAD_DIR/manual.")
-    add_name_to_manual_dir: bool = _option(bool, "Look for manual files in MANUAL_DIR/NAME.")
-    config: Any = _option(str, "A config's name, or its fields as JSON.", metavar="NAME|JSON")
-    config_idx: int | None = _option(int, "A config's position in the builder's list, from 0.")
-    experimental_latest_version: bool = _option(bool, "Build the highest version, not the default one.")
-    imports: Sequence[str] = _option(
+    download_dir: Path | None = option(Path, "Where downloads are kept. Default: DATA_DIR/downloads.")
+    extract_dir: Path | None = option(Path, "Where archives are extracted. Default: DOWNLOAD_DIR/extracted.")
+    manual_dir: Path | None = option(Path, "Files supplied by hand. Default: DOWNLOAD_DIR/manual.")
+    add_name_to_manual_dir: bool = option(bool, "Look for manual files in MANUAL_DIR/NAME.")
+    config: Any = option(str, "A config's name, or its fields as JSON.", metavar="NAME|JSON")
+    config_idx: int | None = option(int, "A config's position in the builder's list, from 0.")
+    experimental_latest_version: bool = option(bool, "Build the highest version, not the default one.")
+    imports: Sequence[str] = option(
         list, "Modules that register builders, separated by commas.", default=(), metavar="MODULES"
     )
-    overwrite: bool = _option(bool, "Build again. The old dataset stays until the new one is whole.")
-    fail_if_exists: bool = _option(bool, "Fail if the dataset is there already.")
-    update_metadata_only: bool = _option(bool, "Give a built dataset the builder's description, citation and so on.")
-    max_examples_per_split: int | None = _option(int, "Stop each split after N examples. The result is partial.")
-    download_only: bool = _option(bool, "Download and extract, and build nothing.")
-    register_checksums: bool = _option(bool, "Record the downloads' checksums beside the builder.")
-    force_checksums_validation: bool = _option(bool, "Refuse a URL that has no registered checksum.")
-    file_format: str | None = _option(FILE_FORMATS, "Default: the builder's own, which is mostly tfrecord.")
-    num_shards: int | None = _option(int, "Shards in each split. Default: TFDS's rule.")
-    max_shard_size_mb: int | None = _option(int, "Add shards until their mean size is at most N MiB.")
-    ignore_duplicates: bool = _option(bool, "Keep the first example of a repeated key, and drop the others.")
-    publish_dir: str | None = _option(str, "Copy the finished dataset into this data dir too.", metavar="DIR")
-    skip_if_published: bool = _option(bool, "Build nothing if --publish-dir has the dataset already.")
-    download_config: DownloadSettings = _option(
+    overwrite: bool = option(bool, "Build again. The old dataset stays until the new one is whole.")
+    fail_if_exists: bool = option(bool, "Fail if the dataset is there already.")
+    update_metadata_only: bool = option(bool, "Give a built dataset the builder's description, citation and so on.")
+    max_examples_per_split: int | None = option(int, "Stop each split after N examples. The result is partial.")
+    download_only: bool = option(bool, "Download and extract, and build nothing.")
+    register_checksums: bool = option(bool, "Record the downloads' checksums beside the builder.")
+    force_checksums_validation: bool = option(bool, "Refuse a URL that has no registered checksum.")
+    file_format: str | None = option(FILE_FORMATS, "Default: the builder's own, which is mostly tfrecord.")
+    num_shards: int | None = option(int, "Shards in each split. Default: TFDS's rule.")
+    max_shard_size_mb: int | None = option(int, "Add shards until their mean size is at most N MiB.")
+    ignore_duplicates: bool = option(bool, "Keep the first example of a repeated key, and drop the others.")
+    publish_dir: str | None = option(str, "Copy the finished dataset into this data dir too.", metavar="DIR")
+    skip_if_published: bool = option(bool, "Build nothing if --publish-dir has the dataset already.")
+    download_config: DownloadSettings = option(
         str, "Fields of TFDS's DownloadConfig.", default=DownloadSettings(), metavar="JSON"
     )
-    beam_pipeline_options: str | None = _option(
+    beam_pipeline_options: str | None = option(
         str, "Beam's options. Those without a meaning here are named and ignored.", metavar="NAME=VALUE,..."
     )
 
-    workers: int | None = _option(int, "Worker processes. Default: the cores that this process may use.")
-    memory: int | None = _option(
+    workers: int | None = option(int, "Worker processes. Default: the cores that this process may use.")
+    memory: int | None = option(
         str, "The budget for all processes together, such as 4G. Default: 80% of what is available.", metavar="SIZE"
     )
-    work_dir: Path | None = _option(Path, "Where the sort's temporary files go. Default: beside the dataset.")
-    scheduler: Scheduler | None = _option(
+    work_dir: Path | None = option(Path, "Where the sort's temporary files go. Default: beside the dataset.")
+    scheduler: Scheduler | None = option(
         str, "Run on this Dask cluster, whose workers must see the same files.", metavar="ADDRESS"
     )
 
-    splits: Sequence[str] = _option(
+    splits: Sequence[str] = option(
         list, "Build only this split. Repeatable.", default=(), flag="--split", metavar="NAME"
     )
-    all_configs: bool = _option(bool, "Build every config, not only the default one.")
-    if_changed: bool = _option(bool, "Run only the inputs that have changed, and copy the rest from the last build.")
-    if_missing: bool = _option(bool, "Leave a dataset that is there, whatever has changed.")
+    all_configs: bool = option(bool, "Build every config, not only the default one.")
+    if_changed: bool = option(bool, "Run only the inputs that have changed, and copy the rest from the last build.")
+    if_missing: bool = option(bool, "Leave a dataset that is there, whatever has changed.")
     # None is not the same as an empty list, which declares that the code reads nothing unseen.
-    watch: Sequence[str] | None = _option(list, "A file or folder that the code reads. Repeatable.", metavar="PATH")
-    parallel_loop: bool = _option(bool, "Run a plain generator's outer loop on all workers, where that is safe.")
-    keep: int | None = _option(int, "Keep the last N replaced builds, for their readers. 0 removes those kept so far.")
-    clean_downloads: bool = _option(bool, "Delete the build's archives and extracted files once it is published.")
-    skip_checksums: bool = _option(bool, "Accept files whose checksums differ from the registered ones.")
+    watch: Sequence[str] | None = option(list, "A file or folder that the code reads. Repeatable.", metavar="PATH")
+    parallel_loop: bool = option(bool, "Run a plain generator's outer loop on all workers, where that is safe.")
+    keep: int | None = option(int, "Keep the last N replaced builds, for their readers. 0 removes those kept so far.")
+    clean_downloads: bool = option(bool, "Delete the build's archives and extracted files once it is published.")
+    skip_checksums: bool = option(bool, "Accept files whose checksums differ from the registered ones.")
 
-    resume: Literal["auto", "always", "never"] = _option(
+    resume: Literal["auto", "always", "never"] = option(
         ("auto", "always", "never"),
         "Reuse an interrupted run's work: if nothing has changed (the default), even if it has, or not at all.",
         default="auto",
     )
-    skip_sample_check: bool = _option(bool, "Trust stored work without running a sample of its inputs again.")
-    skip_bad: int = _option(int, "Drop up to N examples or inputs that fail, and list them.", default=0)
-    check_images: bool = _option(bool, "Count an image that does not decode as bad.")
-    task_timeout: float | None = _option(float, "End a task that gives nothing for this long.", metavar="SECONDS")
-    wait: bool = _option(bool, "Wait for another run of the same dataset to end.")
+    skip_sample_check: bool = option(bool, "Trust stored work without running a sample of its inputs again.")
+    skip_bad: int = option(int, "Drop up to N examples or inputs that fail, and list them.", default=0)
+    check_images: bool = option(bool, "Count an image that does not decode as bad.")
+    task_timeout: float | None = option(float, "End a task that gives nothing for this long.", metavar="SECONDS")
+    wait: bool = option(bool, "Wait for another run of the same dataset to end.")
 
-    quiet: bool = _option(bool, "Print only warnings and errors.")
-    verbose: bool = _option(bool, "Show all that libraries print, and every traceback.")
+    quiet: bool = option(bool, "Print only warnings and errors.")
+    verbose: bool = option(bool, "Show all that libraries print, and every traceback.")
 
 
-def flag_of(option: "dataclasses.Field[Any]") -> str:
-    return option.metadata["flag"] or "--" + option.name.replace("_", "-")
+def flag_of(field: "dataclasses.Field[Any]") -> str:
+    return field.metadata["flag"] or "--" + field.name.replace("_", "-")
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
     """Check what a caller gave. None stands for the default."""
-    known = {option.name: option for option in dataclasses.fields(Options)}
+    known = {field.name: field for field in dataclasses.fields(Options)}
     for name in given.keys() - known.keys():
         close = difflib.get_close_matches(name, known, 1)
         raise UsageError(f"There is no option {name!r}." + "".join(f" Did you mean {each!r}?" for each in close))
@@ -179,15 +184,15 @@ def _absolute(path: "str | os.PathLike[str]") -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def _parse(option: "dataclasses.Field[Any]", value: Any) -> Any:
-    kind, flag = option.metadata["kind"], flag_of(option)
-    if option.name == "memory":
+def _parse(field: "dataclasses.Field[Any]", value: Any) -> Any:
+    kind, flag = field.metadata["kind"], flag_of(field)
+    if field.name == "memory":
         return parse_size(value)
-    if option.name == "scheduler":
+    if field.name == "scheduler":
         return _parse_scheduler(value)
-    if option.name in ("data_dir", "publish_dir"):
+    if field.name in ("data_dir", "publish_dir"):
         return os.fspath(value)
-    if option.name == "watch":
+    if field.name == "watch":
         return tuple(map(_parse_watched, [value] if isinstance(value, str | os.PathLike) else value))
     if kind is Path:
         if "://" in os.fspath(value):
@@ -201,9 +206,9 @@ def _parse(option: "dataclasses.Field[Any]", value: Any) -> Any:
             raise UsageError(f"{flag} must be one of {', '.join(kind)}, not {value!r}.")
         return choice
     if kind in (int, float):
-        if option.name in ("config_idx", "keep") and isinstance(value, int):  # -1 is the last, as in TFDS.
+        if field.name in ("config_idx", "keep") and isinstance(value, int):  # -1 is the last, as in TFDS.
             return value
-        zero_allowed = option.default == 0
+        zero_allowed = field.default == 0
         if not isinstance(value, int | kind) or not (value > 0 or (zero_allowed and value == 0)):
             raise UsageError(f"{flag} must be {'0 or more' if zero_allowed else 'a number above 0'}, not {value!r}.")
     return value

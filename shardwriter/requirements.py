@@ -17,7 +17,7 @@ _FOR_READING = {
     "array-record",
     "click",
     "fastcrc",
-    "filelock",
+    "imagecodecs",
     "ml-dtypes",
     "numpy",
     "pillow",

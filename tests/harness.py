@@ -172,7 +172,7 @@ class Toy:
     def stock(self, config=None, **download_config):
         import tensorflow_datasets as tfds
 
-        from shardwriter.sources.tfds.tfds_private import stay_offline
+        from shardwriter.compat.tfds_builders import stay_offline
 
         stay_offline()
         spec = importlib.util.spec_from_file_location("toy", self.file)

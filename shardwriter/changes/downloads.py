@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwriter.changes.digest import digest_values
 from shardwriter.changes.files import file_state
-from shardwriter.download import tfds_private
+from shardwriter.compat import tfds_downloads
 from shardwriter.download.remote import Interrupted, Refused, served_tag
 from shardwriter.download.transfer import RetryPolicy
 from shardwriter.download.wanted import Obtained
@@ -20,7 +20,7 @@ def download_dependencies(builder: Any, files: Iterable[Obtained]) -> Iterator[D
             yield Kind.DOWNLOAD, file.wanted.url, file.tag
         elif not file.verified:
             yield Kind.NAMED, str(file.path), file_state(str(file.path))
-    checksums = tfds_private.checksums_file(builder)
+    checksums = tfds_downloads.checksums_file(builder)
     if checksums and checksums.exists() and owner_of_file(str(checksums)) is Owner.USER:
         yield Kind.NAMED, str(checksums), file_state(str(checksums))
 

@@ -11,8 +11,8 @@ import xxhash
 from shardwriter.errors import ShardwriterError
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.storage.backends import is_remote, storage_at
-from shardwriter.storage.buckets.inputs import stamp_of
 from shardwriter.storage.input_files import input_files, version_of
+from shardwriter.storage.object_store.inputs import stamp_of
 
 ABSENT = "absent"
 _FOLDER = "folder"
@@ -93,13 +93,13 @@ def named_states(names: Iterable[Any]) -> list[Dependency]:
 class NamedFiles:
     """Finds what some values name, at the cost of at most one look at each.
 
-    `leave_out` are the build's own folders. Only with `buckets` is an address in a bucket looked up, since that takes
+    `leave_out` are the build's own folders. Only with `remote` is an s3:// or gs:// address looked up, since that takes
     credentials.
     """
 
-    def __init__(self, leave_out: Collection[str] = (), *, folders: bool = True, buckets: bool = False) -> None:
+    def __init__(self, leave_out: Collection[str] = (), *, folders: bool = True, remote: bool = False) -> None:
         self._leave_out = leave_out
-        self._buckets = buckets
+        self._remote = remote
         self._folders = folders
         self._start = os.getcwd()
         self._place_state = functools.lru_cache(1024)(functools.partial(place_state, leave_out=leave_out))
@@ -117,7 +117,7 @@ class NamedFiles:
                 # Text that happens to be "." or "/" is no reason to walk a disk.
                 if text is not name or text.strip("./"):
                     self._look_at(text, found)
-            elif "://" in text and self._buckets and is_remote(text):
+            elif "://" in text and self._remote and is_remote(text):
                 found.append((Kind.PLACE, text, self._place_state(text)))
         return found
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from shardwriter.changes.dependencies import Prober
 from shardwriter.changes.files import ABSENT, file_state, is_device, is_within
-from shardwriter.changes.gfile import report_gfile_reads
+from shardwriter.compat.gfile_events import are_gfile_reads_hidden, report_gfile_reads
 from shardwriter.format.journal import Journal
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.owners import OUR_FOLDER, Owner, owner_of_file
@@ -33,7 +33,7 @@ _OUR_READERS = tuple(
 _CALLS_THE_GENERATOR = os.path.join(OUR_FOLDER, "codec", "handoff.py")
 # Whoever calls these is the one that reads: they are only the way to the system.
 _FILE_INTERFACES = re.compile(
-    r"(changes/(observer|gfile)|io/file_io|/tf_compat|/epath/\w+|/pathlib(/\w+)?)\.py$|"
+    r"(changes/observer|compat/gfile_events|io/file_io|/tf_compat|/epath/\w+|/pathlib(/\w+)?)\.py$|"
     r"[ /](os|genericpath|posixpath|_collections_abc)(\.py|>)$"
 )
 _READS_CODE = ("importlib", "linecache", "zipimport", "tokenize.py", "pkg_resources", "inspect.py")
@@ -41,6 +41,7 @@ _READS_CODE = ("importlib", "linecache", "zipimport", "tokenize.py", "pkg_resour
 _SYSTEM = ("/etc/", "/bin/", "/sbin/", "/lib/", "/usr/lib/", "/usr/bin/", "/usr/sbin/", "/usr/share/zoneinfo/")
 _SETTINGS = _SYSTEM + tuple(os.path.expanduser(f"~/.{name}") for name in ("aws/", "config/", "keras/", "netrc", "ssh/"))
 _MAX_HELD = 20_000
+_GFILE = "tf.io.gfile"
 
 
 def as_prefixes(folders: Iterable[object]) -> tuple[str, ...]:
@@ -58,7 +59,7 @@ class Scope:
     despite: tuple[str, ...] = ()  # prefixes of the user's folders inside those
     forks_log: Path | None = None  # where processes that the user's code forks report
     is_build_process: bool = False
-    looks_at_buckets: bool = False
+    looks_at_remote_files: bool = False
 
     def covers(self, path: str) -> bool:
         prefix = path + os.sep
@@ -105,6 +106,8 @@ class Observer:
 
     def take(self) -> list[Dependency]:
         seen, self.seen = self.seen, {}
+        if are_gfile_reads_hidden():
+            seen[Kind.PROGRAM, _GFILE] = (Kind.PROGRAM, _GFILE, None)
         with unobserved():
             gone = {path for path in self._scratch if not os.path.lexists(path)}
         self._scratch.clear()
@@ -118,7 +121,7 @@ class Observer:
 
         def is_named(kind: int, name: str) -> bool:
             if kind == Kind.PROGRAM:
-                return any(is_within(path, places) for path in self._program_inputs[name])
+                return any(is_within(path, places) for path in self._program_inputs.get(name, ()))
             return kind != Kind.JOURNAL and is_within(name, places)
 
         return [each for each in self.take() if not is_named(each[0], each[1])]
@@ -187,7 +190,7 @@ class Observer:
             return
         name = os.fsdecode(given)
         if "://" in name:
-            is_asked = self._scope.looks_at_buckets and is_remote(name)
+            is_asked = self._scope.looks_at_remote_files and is_remote(name)
             self._note((Kind.PLACE, name, self._prober.state_of(Kind.PLACE, name) if is_asked else None))
             return
         path = os.path.abspath(name)

@@ -18,6 +18,7 @@ import xxhash
 
 from shardwriter.changes.digest import Depth
 from shardwriter.changes.walk import walk
+from shardwriter.compat import frameworks
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,14 @@ def _global_generators() -> dict[str, Any]:
 
 def _tensorflows_global_generator() -> list[Generator]:
     """Only after `tf.random.set_seed` does it have a state. Without one, each operation seeds itself."""
-    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
-    if getattr(context, "_seed", None) is None:
+    if frameworks.tensorflow_generator() is None:
         return []
-    return [Generator("tf.random", lambda: context._rng.getstate(), sys.modules["tensorflow"].random.set_seed)]  # type: ignore[union-attr]
+    set_seed = sys.modules["tensorflow"].random.set_seed
+    return [Generator("tf.random", lambda: frameworks.tensorflow_generator().getstate(), set_seed)]
 
 
 def global_states() -> dict[str, str]:
-    """Taken in the builder's process, since a worker's own may differ: Python reseeds `random` in every fork."""
+    """Taken in the build process, since a worker's own may differ: Python reseeds `random` in every fork."""
     found = filter(None, (as_generator(*item) for item in _global_generators().items()))
     return {generator.name: generator.state() for generator in [*found, *_tensorflows_global_generator()]}
 

@@ -24,6 +24,7 @@ from shardwriter.changes.digest import (
     is_random_generator,
 )
 from shardwriter.changes.files import named_states
+from shardwriter.compat import tfds_features
 from shardwriter.owners import Owner, owner_of_class, owner_of_namespace
 
 MISSING = object()
@@ -31,7 +32,7 @@ _MAX_WATCHED_VARIABLES = 5000
 _NAMES_ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__", "globals"}
 _NEVER_FOLLOWED = ("shardwriter", "tensorflow_datasets", "apache_beam")
 # What Python and TFDS keep on a class or a builder.
-_BOOKKEEPING = ("_abc_impl", "pkg_dir_path", "_original_state", "_data_dir", "_data_dir_root")
+_BOOKKEEPING = ("_abc_impl", *tfds_features.BOOKKEEPING)
 
 
 @dataclass(frozen=True)

@@ -25,23 +25,31 @@ class _Stopped(BaseException):
         self.number = number
 
 
-def build_options(names: Collection[str] | None = None) -> Callable[[Command], Command]:
-    """Adds --json, and a flag for each of these `Options`, or for all."""
+def flags_for(declared: Any, names: Collection[str] | None = None) -> Callable[[Command], Command]:
+    """Adds a flag for each of these fields of a dataclass of options, or for all."""
 
     def decorate(command: Command) -> Command:
-        command = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(command)
-        for option in reversed(dataclasses.fields(Options)):
-            if names is None or option.name in names:
-                command = click.option(flag_of(option), option.name, **_settings(option))(command)
+        for field in reversed(dataclasses.fields(declared)):
+            if names is None or field.name in names:
+                flag = flag_of(field)
+                if field.default is True:
+                    flag += f"/--no-{flag[2:]}"
+                command = click.option(flag, field.name, **_settings(field))(command)
         return command
 
     return decorate
 
 
+def build_options(names: Collection[str] | None = None) -> Callable[[Command], Command]:
+    """Adds --json, and a flag for each of these `Options`, or for all."""
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    return lambda command: flags_for(Options, names)(as_json(command))
+
+
 def _settings(option: "dataclasses.Field[Any]") -> dict[str, Any]:
     kind, settings = option.metadata["kind"], {"help": option.metadata["help"], "metavar": option.metadata["metavar"]}
     if kind is bool:
-        return settings | {"is_flag": True}
+        return settings | {"is_flag": True, "default": option.default}
     if kind is list:
         return settings | {"multiple": True, "callback": lambda context, option, values: values or None}
     if isinstance(kind, tuple):

@@ -1,36 +1,22 @@
 """`shardwriter pack`."""
 
-import dataclasses
 import os
 import re
 from typing import Any
 
 import click
 
-from shardwriter.cli.building import Command, build_options, run_builds
+from shardwriter.cli.building import build_options, flags_for, run_builds
 from shardwriter.errors import UsageError
+from shardwriter.packing.settings import Settings
 from shardwriter.result import Result
-from shardwriter.sources.ingest.options import BUILD_OPTIONS
-from shardwriter.sources.ingest.settings import Settings, flag_of
-
-
-def _pack_options(command: Command) -> Command:
-    for option in reversed(dataclasses.fields(Settings)):
-        flag = flag_of(option)
-        details = {
-            key: option.metadata[key] for key in option.metadata.keys() & {"help", "metavar", "type", "multiple"}
-        }
-        if details.get("type") is bool:
-            flag += f"/--no-{flag[2:]}" if option.default else ""
-            details |= {"is_flag": True, "default": option.default}
-        command = click.option(flag, option.name, **details)(command)
-    return command
+from shardwriter.writing.options import BUILD_OPTIONS
 
 
 @click.command("pack", short_help="Build a dataset from folders of media, tables, archives or other datasets.")
 @click.argument("sources", nargs=-1, required=True, metavar="[SPLIT=]SOURCE...")
 @click.option("--name", required=True, metavar="NAME[:VERSION]", help="The name that tfds.load will know it by.")
-@_pack_options
+@flags_for(Settings)
 @build_options(BUILD_OPTIONS)
 def command(
     sources: tuple[str, ...], holdout: tuple[str, ...], columns: tuple[str, ...], as_json: bool, **options: Any
@@ -51,9 +37,9 @@ def command(
     run_builds([build], as_json)
 
 
-def _pairs(given: tuple[str, ...], flag: str, example: str) -> dict[str, str]:
+def _pairs(given: tuple[str, ...] | None, flag: str, example: str) -> dict[str, str]:
     pairs = {}
-    for text in given:
+    for text in given or ():
         name, _, value = text.rpartition("=")
         if not name or name in pairs:
             raise UsageError(f"{flag} {text}: give each name once, and with its value, as in {flag} {example}.")

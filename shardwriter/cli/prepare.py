@@ -24,8 +24,8 @@ def command(datasets: tuple[str, ...], exclude_datasets: str | None, as_json: bo
         raise click.UsageError("--exclude-datasets builds all other datasets. Name none beside it.")
 
     def builds() -> Iterator[Callable[[], Result]]:
+        from shardwriter.builders.locate import catalog_without
         from shardwriter.preparation.prepare import builds_of
-        from shardwriter.sources.tfds.locate import catalog_without
 
         names = catalog_without(exclude_datasets.split(",")) if exclude_datasets else datasets or ["."]
         yield from builds_of(names, options)

@@ -43,8 +43,9 @@ class TfdsCommand(click.Command):
         valued = {flag for each in options if not each.is_flag for flag in each.opts}
         arguments, ignored = translate(args, switches, valued)
         rest = super().parse_args(ctx, arguments)
-        for flag in ignored if not ctx.params["quiet"] else ():
-            click.echo(f"Warning: {flag} is ignored: {_IGNORED[flag]}.", err=True)
+        if not ctx.params["quiet"]:
+            for flag in ignored:
+                click.echo(f"Warning: {flag} is ignored: {_IGNORED[flag]}.", err=True)
         return rest
 
 

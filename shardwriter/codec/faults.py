@@ -13,8 +13,8 @@ from shardwriter.errors import BuildError, ShardwriterError
 from shardwriter.requirements import remedy_for_module
 
 _LONGEST_MESSAGE = 240
-_PASSING_ERRORS = {errno.ESTALE, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
-_PASSING_ERRORS |= {errno.ENOTCONN, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
+_TRANSIENT_ERRORS = {errno.ESTALE, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_TRANSIENT_ERRORS |= {errno.ENOTCONN, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 # An address differs from run to run, and a reason can be part of a payload that must not.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -54,18 +54,18 @@ class Refusal(Exception):
 Faults = dict[int, BadExample]
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether this is a fault of a disk or a network, which says nothing about the example and may not come again."""
     if isinstance(error, TimeoutError | ConnectionError):
         return True
-    return isinstance(error, OSError) and error.errno in _PASSING_ERRORS
+    return isinstance(error, OSError) and error.errno in _TRANSIENT_ERRORS
 
 
 def blame(field: str, error: Exception, *, users_code: bool = False) -> EncodeError:
     """Turns an error met in `field` into a bad example, or raises it if the example is not to blame."""
     if isinstance(error, EncodeError):
         return error
-    if isinstance(error, ShardwriterError | NeedsTensorFlow | MemoryError) or is_passing(error):
+    if isinstance(error, ShardwriterError | NeedsTensorFlow | MemoryError) or is_transient(error):
         raise error
     if isinstance(error, ModuleNotFoundError) and error.name:
         module = error.name.partition(".")[0]

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.codec.columns import MAX_RECORD_BYTES, TOO_BIG, Buffer
-from shardwriter.codec.faults import Refusal, is_passing
+from shardwriter.codec.faults import Refusal, is_transient
 from shardwriter.format.frames import Bytes
 from shardwriter.format.references import SMALLEST_REFERENCE, FileRange, Spliced, StaleReference, stamp_of
 from shardwriter.runtime.shared_memory import SharedBuffers
@@ -229,7 +229,7 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         name = path if len(path) <= 300 else f"{path[:60]}..."
         raise Refusal(f"Can't read {name}: {error.strerror}. Yield the path of a readable file.") from None

@@ -28,11 +28,11 @@ _DRAWING_PIXELS = 1024  # Up to this size, filtering a grey image on black gains
 _BLANK_RATIO = 100  # An image that shrinks this much unfiltered is mostly long runs, which any deflate finds.
 _NOISY_RATIO = 2  # An image that shrinks less than this has few repeats to find.
 _SMOOTH_RATIO = 4  # Up to this ratio, a band of the image tells what zlib would gain on all of it.
-_LEAST_BAND_BYTES = 4096
+_MIN_BAND_BYTES = 4096
 _TOLERATED_LOSS = 1.02
 _PROBED_ROWS = 8
 _BAND_ROWS = 16
-_LEAST_BLACK_BYTES = 48 << 10  # A block of their own costs about 20 bytes, which fewer would not be worth.
+_MIN_BLACK_BYTES = 48 << 10  # A block of their own costs about 20 bytes, which fewer would not be worth.
 _ZLIB_HEADER = b"\x78\x9c"
 _ADLER_BASE = 65521
 
@@ -69,10 +69,11 @@ def _deflated(rows: Bytes, pixel_bytes: int) -> list[bytes]:
     blank_level = 3 if pixel_bytes == 1 else 6  # The lowest that keep masks within a tenth of libpng's size.
     for image, lines in lines_of(np.flatnonzero(plain).tolist() if is_small else [], [_NONE]):
         streams[image] = _quickly(lines)
-    for image in [] if is_small else np.flatnonzero(plain).tolist():
-        stream = _as_mask(rows[image], blank_level)
-        if len(stream) * _BLANK_RATIO <= size:
-            streams[image] = stream
+    if not (is_small):
+        for image in np.flatnonzero(plain).tolist():
+            stream = _as_mask(rows[image], blank_level)
+            if len(stream) * _BLANK_RATIO <= size:
+                streams[image] = stream
     for image, lines in lines_of(np.flatnonzero(~plain).tolist(), [_AVERAGE, _PAETH]):
         stream = _quickly(lines)
         if len(stream) * _NOISY_RATIO >= size or (len(stream) * _SMOOTH_RATIO >= size and _zlib_gains_little(lines)):
@@ -90,7 +91,9 @@ def _as_mask(rows: Bytes, level: int) -> bytes:
     """Unfiltered. Most of a mask is black rows above and below its object, whose blocks are made once and reused."""
     height, line_bytes = len(rows), 1 + rows.shape[1]
     used = _first_and_last_used(rows)
-    above, below = (count * (count * line_bytes >= _LEAST_BLACK_BYTES) for count in (used[0], height - 1 - used[-1]))
+    above, below = (
+        count if count * line_bytes >= _MIN_BLACK_BYTES else 0 for count in (used[0], height - 1 - used[-1])
+    )
     lines = _filtered(rows[None, above : height - below], 1, [_NONE]).data
     deflater = zlib_ng.compressobj(level, wbits=-15)
     middle = deflater.compress(lines) + deflater.flush(zlib.Z_SYNC_FLUSH if below else zlib.Z_FINISH)
@@ -123,7 +126,7 @@ def _like_libpng(lines: Bytes) -> bytes:
 
 
 def _zlib_gains_little(lines: Bytes) -> bool:
-    band = lines[len(lines) // 2 :][: max(len(lines) // 16, _LEAST_BAND_BYTES // lines.shape[1] + 1)]
+    band = lines[len(lines) // 2 :][: max(len(lines) // 16, _MIN_BAND_BYTES // lines.shape[1] + 1)]
     return len(_quickly(band)) <= len(_like_libpng(band)) * _TOLERATED_LOSS
 
 

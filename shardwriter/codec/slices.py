@@ -59,9 +59,10 @@ def join_each(parts: Sequence[Slices], sizes: Sizes) -> tuple[bytes, Starts]:
     starts = starts_of(sizes)
     joined = np.empty(starts[-1], np.uint8)
     places = starts[:-1].copy()
-    for part in parts if len(sizes) else ():
-        _copy(part, joined, places)
-        places += part.sizes
+    if len(sizes):
+        for part in parts:
+            _copy(part, joined, places)
+            places += part.sizes
     return joined.tobytes(), starts
 
 

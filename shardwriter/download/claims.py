@@ -81,12 +81,13 @@ def _text(lines: Iterable[tuple[str, object]]) -> str:
 
 def _read(path: Path) -> Use:
     use = Use()
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        with suppress(ValueError, TypeError):
-            kind, value = json.loads(line)
-            use.finished = kind == "finished"
-            if kind == "dataset":
-                use.dataset = str(value)
-            elif kind in ("fetched", "supplied"):
-                getattr(use, kind).add(Path(value))
+    if path.is_file():
+        for line in path.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):
+                kind, value = json.loads(line)
+                use.finished = kind == "finished"
+                if kind == "dataset":
+                    use.dataset = str(value)
+                elif kind in ("fetched", "supplied"):
+                    getattr(use, kind).add(Path(value))
     return use

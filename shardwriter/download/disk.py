@@ -33,10 +33,7 @@ def remove(path: Path) -> None:
 
 
 def write_json(path: Path, contents: object) -> None:
-    """Replace a file in one step. The caller holds a lock that covers it."""
-    draft = path.with_name(path.name + ".draft")
-    draft.write_text(json.dumps(contents, sort_keys=True))
-    publish(draft, path)
+    durable.replace_file(path, json.dumps(contents, sort_keys=True))
 
 
 def publish(source: Path, target: Path) -> None:

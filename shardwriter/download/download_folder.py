@@ -5,10 +5,11 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from shardwriter.download import disk, tfds_private
+from shardwriter.compat import tfds_downloads
+from shardwriter.compat.tfds_downloads import Identity
+from shardwriter.download import disk
 from shardwriter.download.claims import RECORDS_FOLDER
 from shardwriter.download.remote import Interrupted, Refused, served_tag
-from shardwriter.download.tfds_private import Identity
 from shardwriter.download.thread_pool import ThreadPool
 from shardwriter.download.transfer import Part, RetryPolicy, Transfer
 from shardwriter.download.wanted import Obtained, Wanted
@@ -52,20 +53,20 @@ class DownloadFolder:
         # Older versions of TFDS kept the files of all datasets in one folder.
         folders = (self._folder(wanted), self.root / wanted.subfolder)
         registered = wanted.registered
-        names = [tfds_private.download_name(wanted.url, registered.sha256)] if registered else []
+        names = [tfds_downloads.download_name(wanted.url, registered.sha256)] if registered else []
         for path in (folder / name for name in (*names, wanted.unique_name) for folder in folders):
-            identity = tfds_private.read_info(path)
-            if identity is None and path.name in names and tfds_private.info_file(path).exists():
+            identity = tfds_downloads.read_info(path)
+            if identity is None and path.name in names and tfds_downloads.info_file(path).exists():
                 identity = registered
             if identity is None or not path.is_file() or path.stat().st_size != identity.size:
                 continue
-            if tfds_private.info_file(path).stat().st_mtime < self._settings.not_before:
+            if tfds_downloads.info_file(path).stat().st_mtime < self._settings.not_before:
                 continue
             if registered and self._registering and not identity.same_bytes(registered):
                 continue
             if not wanted.objection(path, identity):
                 tag = None if wanted.required else self._stored_tag(wanted, identity)
-                return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
+                return Obtained(wanted, path, identity, tfds_downloads.method_for_path(path), tag=tag)
         return None
 
     def tidy(self, wanted: Wanted) -> None:
@@ -91,17 +92,17 @@ class DownloadFolder:
             raise Refused(objection)
         path = self._folder(wanted) / self._name(wanted, identity)
         # A file that came again as it was stays, and so does what was extracted from it.
-        if not (wanted in self._outdated and path.is_file() and identity.same_bytes(tfds_private.read_info(path))):
+        if not (wanted in self._outdated and path.is_file() and identity.same_bytes(tfds_downloads.read_info(path))):
             # In this order, a kill can't leave one file under the description of another.
             path.unlink(missing_ok=True)
             disk.write_json(
-                tfds_private.info_file(path), tfds_private.info_contents(wanted.url, self._dataset, identity)
+                tfds_downloads.info_file(path), tfds_downloads.info_contents(wanted.url, self._dataset, identity)
             )
             disk.publish(part.data, path)
         if tag := None if wanted.required else transfer.tag:
             self._tag_file(wanted).parent.mkdir(parents=True, exist_ok=True)
             disk.write_json(self._tag_file(wanted), {identity.sha256: tag})
-        return Obtained(wanted, path, identity, tfds_private.method_for_path(path), tag=tag)
+        return Obtained(wanted, path, identity, tfds_downloads.method_for_path(path), tag=tag)
 
     def _tag_file(self, wanted: Wanted) -> Path:
         name = hashlib.sha256(f"{self._dataset} {wanted.url}".encode(errors="replace")).hexdigest()[:20]
@@ -114,7 +115,7 @@ class DownloadFolder:
 
     def _name(self, wanted: Wanted, identity: Identity) -> str:
         by_checksum = self._registering or identity.same_bytes(wanted.registered)
-        return tfds_private.download_name(wanted.url, identity.sha256 if by_checksum else None)
+        return tfds_downloads.download_name(wanted.url, identity.sha256 if by_checksum else None)
 
     def _folder(self, wanted: Wanted) -> Path:
         return self.root / self._dataset / wanted.subfolder

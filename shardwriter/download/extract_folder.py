@@ -7,7 +7,8 @@ from pathlib import Path
 
 from etils import epath
 
-from shardwriter.download import disk, tfds_private
+from shardwriter.compat import tfds_downloads
+from shardwriter.download import disk
 from shardwriter.download.archives import Unpacker
 from shardwriter.download.thread_pool import ThreadPool
 from shardwriter.download.wanted import Obtained
@@ -38,7 +39,7 @@ class ExtractFolder:
         shared, origin = self.root / name, archive.origin
         if origin and not origin.by_hand:
             named_by_content = origin.path.name != origin.wanted.unique_name
-            if named_by_content or not shared.exists() or _is_newer(shared, tfds_private.info_file(origin.path)):
+            if named_by_content or not shared.exists() or _is_newer(shared, tfds_downloads.info_file(origin.path)):
                 return shared
         return self._own / _digest(_fingerprint(archive.path)) / name
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from shardwriter.download import disk, tfds_private
+from shardwriter.compat import tfds_downloads
+from shardwriter.download import disk
 from shardwriter.download.archives import NO_EXTRACT, BadArchive
 from shardwriter.download.claims import Claim
 from shardwriter.download.download_folder import DownloadFolder
@@ -86,7 +87,7 @@ class Fetcher:
 
     def archive(self, path: str, method: str | None) -> Archive:
         origin = self._by_path.get(path)
-        return Archive(path, method or (origin.method if origin else tfds_private.method_for_path(path)), origin)
+        return Archive(path, method or (origin.method if origin else tfds_downloads.method_for_path(path)), origin)
 
     def extract(self, archives: Iterable[Archive], report: Report) -> dict[Archive, Path]:
         self.extractions.sweep()
@@ -139,7 +140,7 @@ class Fetcher:
         except OSError as error:
             raise DownloadError(
                 f"Could not store {wanted.url} in {self.downloads.root}: {error}\n"
-                "Mend that and run the command again, or choose another folder with --download-dir."
+                "Fix that and run the command again, or choose another folder with --download-dir."
             ) from error
 
     def _extract(self, archive: Archive, threads: ThreadPool) -> Path:
@@ -175,7 +176,7 @@ class Fetcher:
         to_extract = sum(
             sizes.get(request.wanted, 0)
             for request in set(requests)
-            if (request.method or tfds_private.method_for_name(request.wanted.filename or ".zip")) != NO_EXTRACT
+            if (request.method or tfds_downloads.method_for_name(request.wanted.filename or ".zip")) != NO_EXTRACT
         )
         needs: Counter[int] = Counter()
         for folder, size, flag in (

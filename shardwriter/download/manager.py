@@ -10,7 +10,8 @@ from typing import IO, Any
 import tensorflow_datasets as tfds
 from etils import epath
 
-from shardwriter.download import selection, tfds_private
+from shardwriter.compat import tfds_downloads
+from shardwriter.download import selection
 from shardwriter.download.archives import NO_EXTRACT
 from shardwriter.download.claims import Claim
 from shardwriter.download.download_folder import DownloadFolder
@@ -83,7 +84,7 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
     ) -> None:
         self._fetcher = fetcher
         self._instructions: str | None = builder.MANUAL_DOWNLOAD_INSTRUCTIONS
-        self._registered = tfds_private.registered_identities(builder)
+        self._registered = tfds_downloads.registered_identities(builder)
         self._checksums_file = checksums_file
         self._enforced = not (skip_checksums or checksums_file)
         self._require_checksums = require_checksums and self._enforced
@@ -113,14 +114,14 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
         return self._get(url_or_urls, extract=True)
 
     def extract(self, path_or_paths: Any) -> Any:
-        items = [item for _, item in tfds_private.leaves(path_or_paths)]
+        items = [item for _, item in tfds_downloads.leaves(path_or_paths)]
         archives = {n: self._archive(item) for n, item in enumerate(items) if not isinstance(item, PromisedPath)}
         paths = self._fetcher.extract((each for each in archives.values() if each.method != NO_EXTRACT), self._report)
         results = [
             epath.Path(paths.get(archives[n], archives[n].path)) if n in archives else item.then(self.extract)
             for n, item in enumerate(items)
         ]
-        return tfds_private.shaped_like(path_or_paths, results)
+        return tfds_downloads.shaped_like(path_or_paths, results)
 
     def iter_archive(self, resource: Any) -> Iterator[tuple[str, IO[bytes]]]:
         archive = self._archive(resource)
@@ -132,7 +133,7 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
 
     def download_checksums(self, checksums_url: str) -> None:
         (path,) = self._fetch([FileRequest(self._wanted(checksums_url), NO_EXTRACT)]).values()
-        self._registered.update(tfds_private.read_checksums(path))
+        self._registered.update(tfds_downloads.read_checksums(path))
 
     def download_kaggle_data(self, competition_or_dataset: str) -> Any:
         fetcher = self._fetcher
@@ -177,15 +178,11 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
         sizes |= {wanted.url: file.identity.size for wanted, file in self._fetcher.obtained.items()}
         return sum(sizes.values())
 
-    @property
-    def manual_files_used(self) -> list[Path]:
-        return sorted({file.path for file in self._fetcher.obtained.values() if file.by_hand})
-
     def _get(self, structure: Any, extract: bool) -> Any:
-        found = tfds_private.leaves(structure)
+        found = tfds_downloads.leaves(structure)
         keys, items = [path for path, _ in found], [item for _, item in found]
         requests = [
-            FileRequest(self._wanted(item), tfds_private.stated_method(item) if extract else NO_EXTRACT)
+            FileRequest(self._wanted(item), tfds_downloads.stated_method(item) if extract else NO_EXTRACT)
             for item in items
         ]
         for wanted in (request.wanted for request in requests):
@@ -205,7 +202,7 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
             results.append(epath.Path(paths[request]))
             if extract and isinstance(item, tfds.download.Resource):
                 item.path = epath.Path(self._fetcher.obtained[request.wanted].path)
-        return tfds_private.shaped_like(structure, results)
+        return tfds_downloads.shaped_like(structure, results)
 
     def _needed_now(self, keys: Sequence[selection.Keys], requests: Sequence[FileRequest]) -> list[FileRequest]:
         if not self._splits or not requests:
@@ -254,20 +251,21 @@ class DownloadManager(tfds.download.DownloadManager):  # type: ignore[misc]
         finally:
             if self._checksums_file:
                 identities = {wanted.url: file.identity for wanted, file in self._fetcher.obtained.items()}
-                tfds_private.add_checksums(self._checksums_file, identities)
+                tfds_downloads.add_checksums(self._checksums_file, identities)
         self._deferred = [request for request in self._deferred if request not in paths]
         return paths
 
     def _wanted(self, item: Any) -> Wanted:
+        tfds_downloads.DOWNLOADING.require()
         is_resource = isinstance(item, tfds.download.Resource)
-        url, subfolder = (item.url, item.relative_download_dir) if is_resource else (item, "")
+        url, subfolder = (item.url, tfds_downloads.subfolder_of(item)) if is_resource else (item, "")
         if not isinstance(url, str | os.PathLike):
             raise DownloadError(f"The builder asked to download {url!r}, which is not a URL.")
         return Wanted(os.fspath(url), os.fspath(subfolder), self._registered.get(os.fspath(url)), self._enforced)
 
     def _archive(self, item: Any) -> Archive:
         path = item.path if isinstance(item, tfds.download.Resource) else item
-        return self._fetcher.archive(os.fspath(epath.Path(path)), tfds_private.stated_method(item))
+        return self._fetcher.archive(os.fspath(epath.Path(path)), tfds_downloads.stated_method(item))
 
     def _say(self, text: str) -> None:
         if text not in self._said:
@@ -284,7 +282,7 @@ def _absolute(path: Path) -> Path:
 
 
 def _writable_checksums_file(builder: Any) -> Path:
-    path = tfds_private.checksums_file(builder)
+    path = tfds_downloads.checksums_file(builder)
     if path is None:
         raise UsageError("--register-checksums needs a builder that is defined in a file, to write beside it.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from shardwriter.download import archives, tfds_private
-from shardwriter.download.tfds_private import Identity
+from shardwriter.compat import tfds_downloads
+from shardwriter.compat.tfds_downloads import Identity
+from shardwriter.download import archives
 from shardwriter.download.thread_pool import ThreadPool
 from shardwriter.download.wanted import Obtained, Wanted
 from shardwriter.errors import DownloadError
@@ -105,5 +106,5 @@ def _obtained(wanted: Wanted, path: Path, identity: Identity) -> Obtained:
     """The name that the server would have given decides the method; where that is unknown, the content does."""
     own_name = path.name if path.suffix and path.name != wanted.unique_name else ""
     name = wanted.filename or own_name
-    method = tfds_private.method_for_name(name) if name else archives.method_for_content(path)
+    method = tfds_downloads.method_for_name(name) if name else archives.method_for_content(path)
     return Obtained(wanted, path, Identity(identity.size, identity.sha256, name or None), method, by_hand=True)

@@ -14,8 +14,9 @@ _PATH_CLASS = type(epath.Path("."))
 class PromisedPath:
     """It holds no path text of its own, so nothing can look for the file without our knowing.
 
-    A subclass of Path would not do: pathlib reads the parts of those directly. With `lazy_join`, `path / name`
-    gives another promise instead of counting as a use.
+    A subclass of Path would not do: pathlib reads the parts of those directly. Nor would a library's general proxy,
+    which passes for an iterable and a callable, and fetches at any `isinstance`. With `lazy_join`, `path / name` gives
+    another promise instead of counting as a use.
     """
 
     def __init__(self, fetch: Callable[[], Any], lazy_join: bool) -> None:

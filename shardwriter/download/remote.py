@@ -16,7 +16,7 @@ import requests
 import urllib3
 from etils import epath
 
-from shardwriter.download import tfds_private
+from shardwriter.compat import tfds_downloads
 from shardwriter.units import MIB
 
 _BLOCK = MIB // 4
@@ -85,7 +85,7 @@ def open_url(url: str, start: int, validator: str | None, timeout: float, verify
                 body = _open_http(stack, url, start, validator, timeout, verify_ssl)
             elif scheme == "ftp":
                 response = stack.enter_context(urllib.request.urlopen(url, timeout=timeout))
-                revision = Revision(tfds_private.served_name(response), _number(response.headers["Content-Length"]))
+                revision = Revision(tfds_downloads.served_name(response), _number(response.headers["Content-Length"]))
                 body = Body(revision, 0, _blocks(response.read1, timeout), revision.size is not None)
             else:
                 try:
@@ -132,7 +132,7 @@ def _open_http(stack: ExitStack, url: str, start: int, validator: str | None, ti
         first, size = (int(match[1]), _number(match[2])) if match else (-1, None)
     tag = headers.get("ETag", "")
     current = tag if tag and not tag.startswith("W/") else headers.get("Last-Modified")
-    name = tfds_private.served_name(response)
+    name = tfds_downloads.served_name(response)
     revision = Revision(name) if _is_encoded(response) else Revision(name, size, current)
     blocks = _blocks(lambda most: response.raw.read1(most, decode_content=True), timeout)
     return Body(revision, first, blocks, size is not None or response.raw.chunked)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from shardwriter.compat.tfds_downloads import Identity
 from shardwriter.download import disk
 from shardwriter.download.remote import Interrupted, Refused, Revision, TimedOut, is_web_page, open_url
-from shardwriter.download.tfds_private import Identity
 from shardwriter.download.thread_pool import ThreadPool
 from shardwriter.download.wanted import Wanted
 from shardwriter.units import MIB, format_duration

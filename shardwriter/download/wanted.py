@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from shardwriter.download import tfds_private
+from shardwriter.compat import tfds_downloads
+from shardwriter.compat.tfds_downloads import Identity
 from shardwriter.download.remote import is_google_drive, is_web_page
-from shardwriter.download.tfds_private import Identity
 
 _NEVER_A_PAGE = re.compile(
     r"\.(zip|tar|t?gz|t?bz2?|tb2|xz|zst|7z|rar|np[yz]|h5|hdf5|mat|pkl|parquet|tfrecords?|jsonl?|[ct]sv"
@@ -40,7 +40,7 @@ class Wanted:
 
     @property
     def unique_name(self) -> str:
-        return tfds_private.download_name(self.url)
+        return tfds_downloads.download_name(self.url)
 
     def expectation(self) -> str:
         if self.required:

@@ -13,7 +13,7 @@ from shardwriter.engine.context import BuildContext
 from shardwriter.engine.job_log import read_log
 from shardwriter.engine.signals import RunHere
 from shardwriter.engine.stored_work import run_apart
-from shardwriter.engine.task_worker import rerun_samples
+from shardwriter.engine.task_samples import rerun_samples
 from shardwriter.runtime.executor import Setup
 
 _MAX_TRIED = 8

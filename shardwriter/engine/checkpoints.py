@@ -81,11 +81,11 @@ class StageJournal:
         self._header = {"stage": name, "made_with": made_with}
         found = next(self._journal.read(), None)
         self.was_made_otherwise = found is not None and found != self._header
-        self._born = time.monotonic()
-        if found != self._header:
+        self._began = time.monotonic()
+        self._is_resumed = found == self._header
+        if not self._is_resumed:
             self.clear()
             return
-        self._born -= SECONDS
         self._load()
         if not self.consumed:
             self.notes = []
@@ -145,7 +145,7 @@ class StageJournal:
         """From here on buckets are deleted, and no checkpoint can be redone alone. So all must be safe first."""
         if not self.consumed:
             # A young stage is within what a power cut may cost, and its buckets need never reach the disk.
-            if time.monotonic() - self._born > SECONDS:
+            if self._is_resumed or time.monotonic() - self._began > SECONDS:
                 for path in [*bucket_files(self.folder), *log_files(self.folder), self.folder]:
                     durable.sync(path)
             self.note("consumed", True)

@@ -1,7 +1,7 @@
 """A factory says how to get a builder. It is made in the caller's process, and followed wherever one is needed."""
 
 import abc
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class BuilderFactory(abc.ABC):
     has_partial_source = False
     # True if a cap on the examples has left some inputs unread.
     has_unread_inputs = False
+    # The builder's other configs, if none was chosen. Asked after `builder`.
+    configs_left_out: Sequence[str] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """The executor belongs to this process, and holds its sockets."""

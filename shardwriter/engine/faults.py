@@ -4,18 +4,19 @@ import enum
 import errno
 import traceback
 
-from shardwriter.codec.faults import is_passing
-from shardwriter.download.preflight import remedy_for
+from shardwriter.codec.faults import is_transient
+from shardwriter.engine.signals import FeaturesTooNarrow
 from shardwriter.errors import BuildError, DownloadError, ShardwriterError
 from shardwriter.owners import OUR_FOLDER
+from shardwriter.remedies import remedy_for
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-RETRY_WAITS = (0.5, 2.0, 6.0)  # in seconds, before each further try after a passing error
+RETRY_WAITS = (0.5, 2.0, 6.0)  # in seconds, before each further try after a transient error
 
 
 class Fault(enum.Enum):
     INPUT = enum.auto()  # The only kind that --skip-bad may drop.
-    PASSING = enum.auto()  # A disk or a network failed, and may work in a moment.
+    TRANSIENT = enum.auto()  # A disk or a network failed, and may work in a moment.
     SHARED_PIPE = enum.auto()  # A worker used a descriptor that was closed in it.
     FATAL = enum.auto()  # It would sink any input: a missing package, no memory, no room.
 
@@ -52,10 +53,12 @@ def is_out_of_room(error: BaseException) -> bool:
 
 def fault_of(error: BaseException) -> Fault:
     cause = error.__cause__ or error
-    if isinstance(error, DownloadError) or (isinstance(error, ShardwriterError) and not isinstance(error, BuildError)):
+    if isinstance(error, DownloadError | FeaturesTooNarrow) or (
+        isinstance(error, ShardwriterError) and not isinstance(error, BuildError)
+    ):
         return Fault.FATAL
-    if is_passing(error) or is_passing(cause):
-        return Fault.PASSING
+    if is_transient(error) or is_transient(cause):
+        return Fault.TRANSIENT
     if isinstance(cause, OSError) and cause.errno == errno.EBADF:
         return Fault.SHARED_PIPE
     is_fatal = isinstance(cause, ImportError | MemoryError) or is_out_of_room(cause) or remedy_for(cause)
@@ -66,6 +69,9 @@ def is_fault_of_input(error: BaseException) -> bool:
     return fault_of(error) is Fault.INPUT
 
 
-def still_failing(error: BaseException) -> BuildError:
-    advice = f"It was tried {len(RETRY_WAITS) + 1} times. An I/O error is never skipped: run again once it has passed."
-    return BuildError(f"{error}\n{advice}", getattr(error, "details", ""))
+def seconds_before_retry(error: BaseException, failures: int) -> float:
+    """How long to wait after so many transient errors in a row. Raises if that was the last try."""
+    if failures <= len(RETRY_WAITS):
+        return RETRY_WAITS[failures - 1]
+    advice = f"It was tried {failures} times. An I/O error is never skipped: run again once it has passed."
+    raise BuildError(f"{error}\n{advice}", getattr(error, "details", "")) from None

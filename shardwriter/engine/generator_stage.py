@@ -15,14 +15,14 @@ from shardwriter.changes import samples
 from shardwriter.changes.digest import digest_bytes
 from shardwriter.changes.observer import stop_observing
 from shardwriter.codec.encoder import Encoded, Encoder
-from shardwriter.codec.faults import BadExample, NeedsTensorFlow, is_passing
+from shardwriter.codec.faults import BadExample, NeedsTensorFlow, is_transient
 from shardwriter.codec.handoff import Batcher
 from shardwriter.engine import keys, skips
 from shardwriter.engine.builder_state import features_state
 from shardwriter.engine.checkpoints import Checkpoint, StageJournal
 from shardwriter.engine.clock import GENERATOR
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.faults import RETRY_WAITS, blame, still_failing
+from shardwriter.engine.faults import blame, seconds_before_retry
 from shardwriter.engine.map_stage import MapStage
 from shardwriter.engine.signals import Restart
 from shardwriter.engine.source import Pair
@@ -78,16 +78,15 @@ class _BatchContext:
 
 def _encode_patiently(encoder: Encoder, payload: bytes) -> Encoded:
     """Encoding reads the files that examples name."""
-    waits = iter(RETRY_WAITS)
+    failures = 0
     while True:
         try:
             return encoder.encode_batch(payload)
         except OSError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
-            if (seconds := next(waits, None)) is None:
-                raise still_failing(blame(error, "Reading a file that an example names")) from None
-            time.sleep(seconds)
+            failures += 1
+            time.sleep(seconds_before_retry(blame(error, "Reading a file that an example names"), failures))
 
 
 def _store_batch(worker: Worker, payload: Any, number: int, first: int) -> _Stored | None:
@@ -208,9 +207,8 @@ class GeneratorStage(MapStage):
             stored = self._here.store(bytes(payload), number, first)
         checkpoint = Checkpoint(number, number + 1, job.note, stored.runs, samples=stored.samples)
         for error in itertools.starmap(skips.refusal, stored.bad):
-            if len(checkpoint.skips) >= build.skips.allowance or skips.calls_for_wider_features(error, build.factory):
-                raise skips.too_many(error, build.skips.limit)
-            checkpoint.skips.append(skips.entry_for(error))
+            room = build.skips.allowance - len(checkpoint.skips)
+            checkpoint.skips.append(skips.admit(error, "", room, build.skips.limit))
         self._commit(checkpoint)
 
     def _fraction_done(self) -> float | None:

@@ -16,7 +16,7 @@ from shardwriter.format import frames
 from shardwriter.format.recipe import Dependency, pack, unpack
 from shardwriter.format.task_log import TASK, TaskLogPart
 
-_MOST_RECORDS = 2_000_000  # Keys are held until the job ends. Only a job of a single task gets this far.
+_MAX_RECORDS = 2_000_000  # Keys are held until the job ends. Only a job of a single task gets this far.
 _SUFFIX = ".log"
 
 LogPlace = tuple[str, int, int, int]  # file, offset, size, CRC-32C
@@ -79,7 +79,7 @@ class JobRecorder:
             self.lengths[tasks[0]] += len(tasks)
         else:
             self.lengths.update(tasks)
-        self._reusable = self._reusable and len(self._keys) + len(keys) <= _MOST_RECORDS
+        self._reusable = self._reusable and len(self._keys) + len(keys) <= _MAX_RECORDS
         if self._reusable:
             self._keys += keys
             self._ranks.append(ranks)

@@ -18,7 +18,7 @@ def order_of(split: str, shuffled: bool) -> Order:
 
 
 def sort_keys(order: Order, keys: Sequence[Any], positions: Iterable[int]) -> tuple[list[Any], set[str]]:
-    """Also which of NUMBERS and POSITIONS were met, for an unshuffled split."""
+    """The keys to sort by and, for an unshuffled split, which of NUMBERS and POSITIONS were among them."""
     return (hash_keys(keys), set()) if isinstance(order, HashOrder) else number_keys(keys, positions)
 
 

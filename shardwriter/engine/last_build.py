@@ -20,7 +20,7 @@ from shardwriter.format.references import SMALLEST_REFERENCE, Record, StoredReco
 from shardwriter.format.task_log import map_task_log
 
 NOT_FOUND = -1
-_MOST_OPEN_SHARDS = 64
+_MAX_OPEN_SHARDS = 64
 _STEP = 1 << 18
 
 
@@ -140,7 +140,7 @@ class LastBuild:
 
     @functools.cached_property
     def _open(self) -> Any:
-        return functools.lru_cache(_MOST_OPEN_SHARDS)(lambda shard: self.shards[shard].open("rb", buffering=0))
+        return functools.lru_cache(_MAX_OPEN_SHARDS)(lambda shard: self.shards[shard].open("rb", buffering=0))
 
     @functools.cached_property
     def _log(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:

@@ -14,8 +14,8 @@ from shardwriter.engine.last_build import NOT_FOUND, Details, LastBuild
 from shardwriter.errors import DamageError
 from shardwriter.format.references import Record
 
-_MOST_TASKS_AT_ONCE = 2048
-_MOST_RECORDS_AT_ONCE = 16_384
+_MAX_TASKS_AT_ONCE = 2048
+_MAX_RECORDS_AT_ONCE = 16_384
 
 
 class PlacedRecords(NamedTuple):
@@ -85,14 +85,14 @@ class Reuser:
         count = 0
         for details in self._last.details(rows):
             found.append(details)
-            if (count := count + len(details.keys)) >= _MOST_RECORDS_AT_ONCE:
+            if (count := count + len(details.keys)) >= _MAX_RECORDS_AT_ONCE:
                 break
         return found
 
     @property
     def _at_once(self) -> int:
         """About as many tasks as a chunk holds, so that few are looked at twice."""
-        return min(_MOST_TASKS_AT_ONCE, self._chunk_bytes // self._last.bytes_a_task + 1)
+        return min(_MAX_TASKS_AT_ONCE, self._chunk_bytes // self._last.bytes_a_task + 1)
 
     def _copy_large(
         self, task: int, details: Details, places: NDArray[np.int64], ends: NDArray[np.int64]

@@ -36,3 +36,7 @@ class RefusedExample(BuildError):
     """The features refuse an example. A factory that inferred them may offer wider ones."""
 
     field = reason = key = ""
+
+
+class FeaturesTooNarrow(BuildError):
+    """An example needs a wider type than was inferred. The factory has noted it, and the build starts over."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardwriter.codec.faults import BadExample
-from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.keys import show_key
 from shardwriter.engine.signals import RefusedExample
 from shardwriter.errors import BuildError
@@ -20,7 +19,7 @@ def refusal(key: Any, bad: BadExample, source: str = "") -> RefusedExample:
     return error
 
 
-def entry_for(error: BuildError, source: str = "") -> Skipped:
+def _entry_for(error: BuildError, source: str) -> Skipped:
     entry = {"input": source} if source else {}
     if isinstance(error, RefusedExample):
         return entry | {"key": error.key, "field": error.field, "reason": error.reason}
@@ -34,8 +33,11 @@ def public_entry(entry: Skipped) -> Skipped:
     return {"split": entry["split"], "reason": "an input failed"}
 
 
-def calls_for_wider_features(error: BuildError, factory: BuilderFactory) -> bool:
-    return isinstance(error, RefusedExample) and factory.wider_type() is not None
+def admit(error: BuildError, source: str, room: int, limit: int) -> Skipped:
+    """The list's entry for a bad example or input, if --skip-bad has `room` for another. Otherwise it is raised."""
+    if room <= 0:
+        raise too_many(error, limit)
+    return _entry_for(error, source)
 
 
 def too_many(error: BuildError, limit: int) -> BuildError:

@@ -117,7 +117,7 @@ class Copying:
     def _next_job(self) -> Job | None:
         plan = self._plan
         self._commit()
-        if self._to_delete:  # This can take as long as the copy did, so it is no work for the coordinator.
+        if self._to_delete:  # This can take as long as the copy did, so it is no work for the build process.
             paths, size = self._to_delete.popleft()
             return planning.call_job(shards.delete_files, paths, doing="deleting buckets", note=size)
         if self._to_seal:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tensorflow_datasets.core.utils.shard_utils import ShardConfig
 
+from shardwriter.compat import tfds_builders
 from shardwriter.engine.keys import show_key
 from shardwriter.errors import BuildError
 from shardwriter.format import frames
@@ -19,7 +19,7 @@ from shardwriter.runtime.executor import Executor, Job, Worker, run_all
 from shardwriter.sort import shards
 from shardwriter.sort.merge import MEMORY_FOR_EACH_RECORD, RepeatedKey
 from shardwriter.sort.orders import HIGHEST_RANK, LOWEST_RANK
-from shardwriter.sort.range_files import MOST_RANGES_UNDEALT, FileReaders, RangeOnDisk, deal_entries, gather_extents
+from shardwriter.sort.range_files import MAX_RANGES_UNDEALT, FileReaders, RangeOnDisk, deal_entries, gather_extents
 from shardwriter.sort.ranges import Buckets
 from shardwriter.units import MIB
 
@@ -28,7 +28,7 @@ _SHARE_IN_FLIGHT = 1 / 8
 SLACK = 1.1  # Ranges differ a little in size.
 _SMALL_RANGE = 4 * MIB
 _LARGE_RANGE = 256 * MIB
-_MOST_RANGES_BY_SIZE = 1024
+_MAX_RANGES_BY_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ def bytes_in_flight(buckets: Buckets) -> int:
     return int(buckets.bytes * min(1, _SHARE_IN_FLIGHT * buckets.bytes / buckets.stored))
 
 
-def _most_records(buffer_bytes: int) -> int:
+def _max_records(buffer_bytes: int) -> int:
     return 2 * buffer_bytes // MEMORY_FOR_EACH_RECORD
 
 
 def cut_ranges(buckets: Buckets, workers: int, buffer_bytes: int) -> list[tuple[int, int]]:
     for_all_workers = max(bytes_in_flight(buckets) // workers, _SMALL_RANGE)
-    most_bytes = min(for_all_workers, max(_LARGE_RANGE, buckets.bytes // _MOST_RANGES_BY_SIZE))
+    max_bytes = min(for_all_workers, max(_LARGE_RANGE, buckets.bytes // _MAX_RANGES_BY_SIZE))
     fewest_bytes = buckets.bytes if buckets.bytes < MIB else min(_SMALL_RANGE, buckets.bytes // 16)
-    return buckets.cut(_most_records(buffer_bytes), most_bytes, fewest_bytes)
+    return buckets.cut(_max_records(buffer_bytes), max_bytes, fewest_bytes)
 
 
 def index_ranges(
@@ -77,7 +77,7 @@ def index_ranges(
 ) -> tuple[list[RangeOnDisk], FileReaders]:
     """The ranges with these bounds, ready to be read, and which bucket files they need."""
     groups, readers = gather_extents(buckets, bounds)
-    if not groups or len(groups[0]) <= MOST_RANGES_UNDEALT:
+    if not groups or len(groups[0]) <= MAX_RANGES_UNDEALT:
         return list(itertools.chain.from_iterable(groups)), readers
     memory = 2 * executor.buffer_bytes
     jobs = (
@@ -90,7 +90,7 @@ def index_ranges(
 
 def shard_starts(count: int, size: int, options: Options) -> list[int]:
     """TFDS's rule, for `size` bytes of frames."""
-    number = options.num_shards or ShardConfig.calculate_number_shards(size - frames.OVERHEAD * count, count)
+    number = options.num_shards or tfds_builders.number_of_shards(size - frames.OVERHEAD * count, count)
     if options.max_shard_size_mb and not options.num_shards:
         number = max(number, min(count, math.ceil(size / (options.max_shard_size_mb * MIB))))
     if count < number:
@@ -105,9 +105,10 @@ def make_plan(
     executor: Executor,
     describe: Callable[[int], str],
 ) -> tuple[Plan, list[int | None]]:
-    """Also gives the rank at which each shard but the first begins, or None where it shares one with the last shard.
+    """The plan, and the rank at which each shard but the first begins.
 
-    `cut_shards` is given the count and the bytes of the records that are left once repeats are dropped.
+    That rank is None where a shard shares it with the one before. `cut_shards` is given the count and the bytes
+    of the records that are left once repeats are dropped.
     """
     memory = MEMORY_FOR_EACH_RECORD * count // len(ranges)
     surveys = run_all(executor, (call_job(shards.survey, each, doing=SORTING, memory=memory) for each in ranges))
@@ -142,7 +143,7 @@ def by_whole_shards(plan: Plan, ranks: list[int | None], buckets: Buckets, execu
     """
     lows = [LOWEST_RANK, *(rank for rank in ranks if rank is not None)]
     records, size = np.diff(plan.shard_records), np.diff(plan.shard_bytes)
-    if len(lows) < len(records) or not records.all() or records.max() > _most_records(executor.buffer_bytes):
+    if len(lows) < len(records) or not records.all() or records.max() > _max_records(executor.buffer_bytes):
         return plan
     if size.max() * executor.workers > bytes_in_flight(buckets) * SLACK:
         return plan

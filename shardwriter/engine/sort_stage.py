@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardwriter.changes.digest import digest_bytes, digest_values
-from shardwriter.codec import tfds_private
+from shardwriter.compat import tfds_builders
 from shardwriter.engine import sort_plan as planning
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.context import BuildContext
@@ -41,6 +41,8 @@ def write_split(
     describe: Callable[[int], str],
     shard_records: list[int] | None,
     on_consumed: Callable[[], None],
+    *,
+    counts_framing: bool,
 ) -> WrittenSplit:
     """`shard_records` is for a builder that cuts its own shards. `describe` names a task in an error."""
     options = context.options
@@ -49,7 +51,7 @@ def write_split(
     )
     if not buckets.count:
         raise BuildError("The builder gave no examples. Check that its input exists, and that its patterns match.")
-    template = tfds_private.filename_template(context.builder, split)
+    template = tfds_builders.filename_template(context.builder, split)
 
     def cut_shards(count: int, size: int) -> list[int]:
         return shard_records or planning.shard_starts(count, size, options)
@@ -88,15 +90,13 @@ def write_split(
         seals = Copying(context, split, stage, buckets, plan, names, executor).run(indexed, on_consumed)
     stage.delete_buckets()
     lengths = [stop - start for start, stop in itertools.pairwise(starts)]
-    # TFDS counts whole files for a ShardBasedBuilder, and bare records otherwise.
     bare = plan.range_bytes[-1] - frames.OVERHEAD * starts[-1]
-    counts_files = shard_records and not tfds_private.is_hugging_face(context.builder)
-    size = sum(seals[name].whole.size for name in names) if counts_files else bare
+    size = sum(seals[name].whole.size for name in names) if counts_framing and shard_records else bare
     return WrittenSplit(lengths, size, {name: each.sha256 for name, each in seals.items()})
 
 
 def shards_on_disk(context: BuildContext, split: str) -> list[Path]:
-    template = tfds_private.filename_template(context.builder, split)
+    template = tfds_builders.filename_template(context.builder, split)
     return [path for path in context.store.staged.iterdir() if template.is_valid(path.name)]
 
 

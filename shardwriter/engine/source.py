@@ -114,6 +114,10 @@ class StageRunner(Protocol):
 class Source(abc.ABC):
     """A split whose examples workers can make for themselves."""
 
+    cuts_own_shards = False  # Each task is one shard, which keeps its examples in the order they come.
+    counts_framing = False  # The split's size is that of its files, and not of the bare records.
+    may_change_builder = False  # Its tasks run the builder's code, which may set features or metadata.
+
     @abc.abstractmethod
     def plan(self, stages: StageRunner) -> Tasks:
         """The tasks that yield (key, example).
@@ -127,7 +131,7 @@ class Source(abc.ABC):
         return None
 
     def finish(self) -> None:  # noqa: B027
-        """Called in the builder's process once all the tasks of `plan` are done. Not called after `serially`."""
+        """Called in the build process once all the tasks of `plan` are done. Not called after `serially`."""
 
 
 _SHORT = reprlib.Repr()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from shardwriter.changes.observer import unobserved
 from shardwriter.engine.source import shorten
 from shardwriter.errors import BuildError
 
@@ -48,10 +49,11 @@ class Spool(Sequence[Any]):
     def __getitem__(self, number: Any) -> Any:
         number = range(self._count)[number]
         if self._descriptors is None:
-            self._descriptors = (
-                os.open(self._path, os.O_RDONLY),
-                os.open(self._path.with_suffix(".bounds"), os.O_RDONLY),
-            )
+            with unobserved():  # These files are ours, and no input.
+                self._descriptors = (
+                    os.open(self._path, os.O_RDONLY),
+                    os.open(self._path.with_suffix(".bounds"), os.O_RDONLY),
+                )
         data, bounds = self._descriptors
         start, end = array.array(_BOUNDS, os.pread(bounds, 16, 8 * number))
         return pickle.loads(os.pread(data, end - start, start))

@@ -13,8 +13,8 @@ from shardwriter.engine.clock import CHECKING
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.job_log import read_log
 from shardwriter.engine.last_build import LastBuild
-from shardwriter.engine.task_context import TaskContext
-from shardwriter.engine.task_worker import rerun_samples, stored_samples
+from shardwriter.engine.task_run import TaskContext
+from shardwriter.engine.task_samples import rerun_samples, stored_samples
 from shardwriter.errors import DamageError
 from shardwriter.events import Message
 from shardwriter.runtime.executor import Job, Lost, Setup, Worker, run_all

@@ -1,35 +1,140 @@
-"""One job of phase 1, in a worker: run or copy consecutive tasks, and store what they give."""
+"""One job of phase 1, in a worker: run or copy consecutive tasks, store what they give, and report a checkpoint.
+
+`run_tasks` is the job. `task_stage` hands such jobs out, in the build process.
+"""
 
 import bisect
+import functools
 import itertools
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from shardwriter.changes.fingerprints import Fingerprint, digest_fingerprints
+from shardwriter.changes.files import NamedFiles
+from shardwriter.changes.fingerprints import Fingerprint, Fingerprinter, digest_fingerprints
+from shardwriter.changes.modules import ModuleObserver
+from shardwriter.changes.observer import Observer, Scope, stop_observing
+from shardwriter.changes.randomness import TaskSeeding
 from shardwriter.changes.samples import RecordSample, spread
-from shardwriter.changes.task_state import StateReport
-from shardwriter.codec.encoder import Encoded
-from shardwriter.codec.faults import is_passing
+from shardwriter.changes.task_state import StateReport, TaskState
+from shardwriter.codec.encoder import Encoded, Encoder
+from shardwriter.codec.faults import is_transient
 from shardwriter.engine import keys, skips
 from shardwriter.engine.checkpoints import Checkpoint
+from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.faults import Fault, blame, fault_of
-from shardwriter.engine.job_log import JobLog, JobRecorder
+from shardwriter.engine.job_log import JobLog, JobRecorder, LogWriter
 from shardwriter.engine.keys import POSITION_BITS
 from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.reuse import PlacedRecords, Reuser
-from shardwriter.engine.source import EncodedBatch, Pair
-from shardwriter.engine.task_context import TaskContext
+from shardwriter.engine.source import EncodedBatch, Pair, Tasks
 from shardwriter.errors import BuildError
 from shardwriter.format.recipe import Dependency
 from shardwriter.format.references import Record, record_size
-from shardwriter.runtime.executor import CAREFUL, HEARTBEAT, TASK, WRAP_UP, Worker, portable
-from shardwriter.sort.orders import HashOrder
+from shardwriter.options import Options
+from shardwriter.runtime.executor import CAREFUL, HEARTBEAT, SETTING_UP, TASK, WRAP_UP, Worker, portable
+from shardwriter.sort.buckets import BucketWriter
+from shardwriter.sort.orders import HashOrder, Order
 
 _LONGEST_SECONDS = 5.0  # A job then hands in what it has, so that a fault costs little.
-_MOST_ENCODED_AT_ONCE = 4 << 20
+_MAX_ENCODED_AT_ONCE = 4 << 20
 _LARGE_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """How a stage's tasks are run and their records stored. A worker that is started afresh gets it by pickle."""
+
+    name: str
+    folder: Path
+    order: Order
+    scope: Scope
+    random_states: dict[str, str]
+    by_position: bool = False  # Keys are ignored.
+    encodes: bool = True  # False for a spill, whose tasks yield bytes.
+    keeps_lengths: bool = False
+    logs_tasks: bool = False  # for the next build to reuse
+    references: bool = False
+
+
+@dataclass
+class TaskContext:
+    tasks: Tasks
+    plan: StagePlan
+    factory: BuilderFactory
+    builder: Any
+    options: Options
+    state: Callable[[], str | None]  # of what a task might change in the builder, where a worker must not
+    # The build process has observers already. There, tasks draw from its random generators in turn.
+    is_build_process: bool = False
+    # By task: what it used that its input does not name. That is kept if its job is dropped, since a cache may hold it.
+    used: dict[int, list[Dependency]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.first_state = self.state()
+        self.read_to_set_up: list[Dependency] = []
+        self.modules = ModuleObserver() if self.factory.runs_users_code else None
+        self.seeding: TaskSeeding | None = None
+        self.task_state: TaskState | None = None
+        self._is_started = False
+
+    def start(self, worker: Worker, buffer_bytes: int) -> None:
+        """Called in the worker before each job, and does its work once."""
+        if self._is_started:
+            return
+        self._is_started = True
+        self.writer = BucketWriter(self.plan.folder, self.plan.order, buffer_bytes)
+        self.log_writer = LogWriter(self.plan.folder)
+        self.observer = Observer(self.plan.scope)
+        stop_observing()
+        if self.factory.runs_users_code:
+            self.observer.start()
+        worker.flags[HEARTBEAT] = SETTING_UP
+        try:
+            self.tasks.set_up()
+        except (Exception, SystemExit) as error:
+            raise blame(error, "Setting a worker up") from None
+        self.read_to_set_up = self.observer.take()
+        if self.factory.runs_users_code and not self.is_build_process:
+            state = self.tasks.users_state()
+            roots = [*state.items(), ("the source", self.tasks), ("self", self.builder)]
+            self.seeding = TaskSeeding(roots, self.plan.random_states, f"{self.builder.name} {self.plan.name}")
+            self.task_state = TaskState(state) if state else None
+        worker.flags[HEARTBEAT] = 0
+
+    def fingerprint(self, task: int) -> Fingerprint:
+        return self._fingerprinter.of_task(self.tasks.identity, task)
+
+    def identity_of(self, start: int, stop: int) -> str | None:
+        return digest_fingerprints(map(self.fingerprint, range(start, stop)))
+
+    def note_use(self, task: int, fingerprint: Fingerprint) -> list[Dependency]:
+        """Lay what was seen since the last call to this task, and return all that it has used."""
+        used = self.used.setdefault(task, [])
+        used += self.observer.take_unnamed(fingerprint.files)
+        return used
+
+    @functools.cached_property
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(NamedFiles(self.plan.scope.ours, remote=self.plan.scope.looks_at_remote_files))
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        """The features are final only once a task has yielded."""
+        return Encoder(
+            self.builder.info.features,
+            check_images=self.options.check_images,
+            references=self.plan.references,
+            started_ns=self.plan.scope.started_ns,
+        )
+
+    def close(self) -> None:
+        try:
+            self.tasks.close()
+        except Exception as error:
+            raise blame(error, "Closing the source") from None
 
 
 @dataclass(frozen=True)
@@ -38,7 +143,7 @@ class Assignment:
     stop: int
     allowance: int  # how many more skips the build may take
     buffer_bytes: int
-    most_examples: int | None = None  # what a capped build still wants
+    max_examples: int | None = None  # what a capped build still wants
     last_build: LastBuild | None = None
     wait_seconds: float = 0.0  # before trying again after an I/O error
 
@@ -51,7 +156,51 @@ class Failure:
     used: Sequence[Dependency] = ()  # by the task, beside what its input names
 
 
-class TaskRun:
+@dataclass(frozen=True)
+class Outcome:
+    checkpoint: Checkpoint | None  # for the tasks that were finished, if any
+    failure: Failure | None
+    seconds: float = 0.0
+    shared: list[Dependency] = field(default_factory=list)  # newly loaded code, and what was read to set up
+    changed_builder: bool = False
+    carried_variable: str | None = None  # that a later input would read
+
+
+def run_tasks(worker: Worker, job: Assignment) -> Outcome:
+    context: TaskContext = worker.context
+    context.start(worker, job.buffer_bytes)
+    time.sleep(job.wait_seconds)
+    began = time.monotonic()
+    fingerprints = _fingerprints(worker, job.start, job.stop)  # Taken first, since a task may change its input.
+    while True:
+        run = _TaskRun(worker, job, fingerprints)
+        stop = run.run()
+        if not (context.seeding and context.seeding.needs_rerun()):
+            break
+        context.writer.finish()  # No checkpoint names these records.
+    context.tasks.after_job()
+    state = context.task_state.report() if context.task_state else StateReport()
+    checkpoint = run.checkpoint(stop, state) if stop > job.start else None
+    shared, context.read_to_set_up = context.read_to_set_up, []
+    shared += context.modules.look() if context.modules else []
+    changed_builder = context.state() != context.first_state
+    return Outcome(checkpoint, run.failure, time.monotonic() - began, shared, changed_builder, state.carried)
+
+
+def _fingerprints(worker: Worker, start: int, stop: int) -> list[Fingerprint]:
+    """Getting an input may itself run the user's code, as with a PyTorch dataset."""
+    context: TaskContext = worker.context
+    fingerprints = []
+    for task in range(start, stop):
+        worker.flags[TASK] = task
+        fingerprints.append(context.fingerprint(task))
+        if context.observer.seen:
+            context.note_use(task, fingerprints[-1])
+    worker.flags[TASK] = start
+    return fingerprints
+
+
+class _TaskRun:
     """The pairs of many tasks pass through the encoder as one stream, so that small tasks cost little each."""
 
     def __init__(self, worker: Worker, job: Assignment, fingerprints: Sequence[Fingerprint]) -> None:
@@ -59,7 +208,7 @@ class TaskRun:
         self._flags = worker.flags
         self._job = job
         self._fingerprints = fingerprints
-        self._chunk_bytes = min(job.buffer_bytes // 2, _MOST_ENCODED_AT_ONCE)
+        self._chunk_bytes = min(job.buffer_bytes // 2, _MAX_ENCODED_AT_ONCE)
         plan, last = self._context.plan, job.last_build
         self._reuser = last and Reuser(last, job.start, fingerprints, self._chunk_bytes, plan.references)
         is_hashed = isinstance(plan.order, HashOrder)
@@ -70,7 +219,7 @@ class TaskRun:
         self._skips: list[tuple[int, skips.Skipped]] = []
         self._reused: list[tuple[int, int]] = []  # runs of tasks
         self._key_kinds: set[str] = set()
-        self._wanted = job.most_examples
+        self._wanted = job.max_examples
         self._refused_to_skip = False
         self._next_task = job.start
         self._is_over = False
@@ -82,14 +231,14 @@ class TaskRun:
         # What is dropped for a timeout must be the very input that caused it.
         careful = self._flags[CAREFUL] or (options.skip_bad and options.task_timeout)
         # In the build process, tasks carry state on. So none may run ahead of one that fails, and then run again.
-        careful = careful or (options.skip_bad and self._context.is_builders_process)
+        careful = careful or (options.skip_bad and self._context.is_build_process)
         reuser, numbers = self._reuser, range(self._job.start, self._job.stop)
         self._context.tasks.before_job(number for number in numbers if not (reuser and reuser.has(number)))
         try:
             while self._next_task < self._job.stop and not self._is_over:
                 self._store(self._items(self._next_task + 1 if careful else self._job.stop, deadline))
         except OSError as error:  # From a file that an example names.
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             self._fail(self._positions[0] >> POSITION_BITS if self._positions else self._next_task, error)
         if self.failure:
@@ -104,8 +253,9 @@ class TaskRun:
         checkpoint.reused = sum(context.tasks.count_inputs(a, min(b, stop)) for a, b in self._reused if a < stop)
         checkpoint.samples = [(task, each.digest) for task, each in self._samples.items() if task < stop]
         for task, counted in recorder.counters.items():
-            for name, value in counted.items() if task < stop else ():
-                checkpoint.counters[name] = checkpoint.counters.get(name, 0) + value
+            if task < stop:
+                for name, value in counted.items():
+                    checkpoint.counters[name] = checkpoint.counters.get(name, 0) + value
         if context.plan.keeps_lengths:
             checkpoint.lengths = [recorder.lengths[task] for task in range(start, stop)]
         checkpoint.random = sorted(context.seeding.drawn_from) if context.seeding else []
@@ -199,11 +349,9 @@ class TaskRun:
         context, task = self._context, self._next_task if task is None else task
         if fault_of(error) is not Fault.INPUT:
             raise error
-        self._refused_to_skip = True
-        if len(self._skips) >= self._job.allowance or skips.calls_for_wider_features(error, context.factory):
-            raise skips.too_many(error, context.options.skip_bad)
-        self._refused_to_skip = False
-        self._skips.append((task, skips.entry_for(error, context.tasks.describe(task))))
+        room = self._job.allowance - len(self._skips)
+        self._refused_to_skip = room <= 0
+        self._skips.append((task, skips.admit(error, context.tasks.describe(task), room, context.options.skip_bad)))
         self._recorder.must_rerun.add(task)
 
     def _add_encoded(self, encoded: Encoded) -> None:

@@ -1,6 +1,7 @@
 """Phase 1 for sources that can be cut up: which tasks are still to run, and in which jobs they are handed out."""
 
 import bisect
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,22 +10,20 @@ from shardwriter.engine import skips
 from shardwriter.engine.cache_trial import require_mere_caches
 from shardwriter.engine.checkpoints import Checkpoint, StageJournal
 from shardwriter.engine.context import BuildContext
-from shardwriter.engine.faults import RETRY_WAITS, Fault, still_failing
+from shardwriter.engine.faults import Fault, seconds_before_retry
 from shardwriter.engine.job_log import JobLog, JobRecorder, LogWriter
 from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.map_stage import MapStage
 from shardwriter.engine.signals import RunHere, Shortcut
 from shardwriter.engine.stored_work import checked_last_build, keep_what_holds
-from shardwriter.engine.task_context import TaskContext
-from shardwriter.engine.task_run import Assignment, Failure
-from shardwriter.engine.task_worker import Outcome, run_tasks
+from shardwriter.engine.task_run import Assignment, Failure, Outcome, TaskContext, run_tasks
 from shardwriter.errors import BuildError
 from shardwriter.events import Message
 from shardwriter.runtime.executor import Executor, Inline, Job, Lost, Setup
 
-_SECONDS_A_JOB = 1.0  # Long enough to hide the coordinator's cost for each, even with hundreds of workers.
+_SECONDS_A_JOB = 1.0  # Long enough to hide the build process's cost for each, even with hundreds of workers.
 _GROWTH = 8
-_MOST_TASKS_A_JOB = 1 << 16
+_MAX_TASKS_A_JOB = 1 << 16
 
 
 def run_task_stage(
@@ -54,7 +53,7 @@ def run_task_stage(
         stage.clear()
         build.skips.forget(stage.name)
         build.has_run_tasks_here = True
-        here = dataclasses.replace(context, state=lambda: None, is_builders_process=True, used={})
+        here = dataclasses.replace(context, state=lambda: None, is_build_process=True, used={})
         here.plan = dataclasses.replace(here.plan, logs_tasks=False)
         task_stage = _TaskStage(build, split, label, stage, here)
         with build.observations.paused():
@@ -72,7 +71,8 @@ class _TaskStage(MapStage):
         self._tasks = context.tasks
         self._cap = build.options.max_examples_per_split if context.plan.encodes else None
         self._log_writer = LogWriter(stage.folder)
-        self._retries: dict[int, int] = {}
+        self._failures: collections.Counter[int] = collections.Counter()
+        self._waits: dict[int, float] = {}
         self._last_build: LastBuild | None = None
         self._running = 0
         self._tasks_a_job = 1
@@ -106,7 +106,7 @@ class _TaskStage(MapStage):
         stop = min(end, start + max(1, min(self._tasks_a_job, max(share, self._tasks_a_job // _GROWTH))))
         self._reopen(stop, end)
         self._running += 1
-        wait = RETRY_WAITS[self._retries[start] - 1] if start in self._retries else 0.0
+        wait = self._waits.get(start, 0.0)
         job = Assignment(
             start, stop, self._build.skips.allowance, executor.buffer_bytes, wanted, self._last_build, wait
         )
@@ -126,7 +126,7 @@ class _TaskStage(MapStage):
             self._commit(checkpoint)
             self.seconds_a_task = max(outcome.seconds, 1e-6) / (checkpoint.stop - start)
             paced = _SECONDS_A_JOB / self.seconds_a_task
-            self._tasks_a_job = max(1, int(min(paced, _GROWTH * self._tasks_a_job, _MOST_TASKS_A_JOB)))
+            self._tasks_a_job = max(1, int(min(paced, _GROWTH * self._tasks_a_job, _MAX_TASKS_A_JOB)))
             start = checkpoint.stop
         if failure := outcome.failure:
             self._reopen(start, failure.task)
@@ -134,13 +134,12 @@ class _TaskStage(MapStage):
         self._reopen(start, stop)
 
     def _may_retry(self, failure: Failure) -> bool:
-        if failure.fault is Fault.SHARED_PIPE and not self._context.is_builders_process:
+        if failure.fault is Fault.SHARED_PIPE and not self._context.is_build_process:
             raise RunHere("its tasks use a pipe to another program, which workers can't share")
-        if failure.fault is not Fault.PASSING:
+        if failure.fault is not Fault.TRANSIENT:
             return False
-        self._retries[failure.task] = self._retries.get(failure.task, 0) + 1
-        if self._retries[failure.task] > len(RETRY_WAITS):
-            raise still_failing(failure.error)
+        self._failures[failure.task] += 1
+        self._waits[failure.task] = seconds_before_retry(failure.error, self._failures[failure.task])
         self._build.report(Message(f"{failure.error} Trying it again."))
         return True
 
@@ -152,9 +151,11 @@ class _TaskStage(MapStage):
         fingerprint = self._context.fingerprint(task)
         if not (failure.fault is Fault.INPUT and build.skips.allowance):
             build.work.note_suspects([path for _, path, _ in fingerprint.files])
-            raise skips.too_many(error, build.skips.limit) if failure.fault is Fault.INPUT else error
+        if failure.fault is not Fault.INPUT:
+            raise error
+        entry = skips.admit(error, self._tasks.describe(task), build.skips.allowance, build.skips.limit)
         checkpoint = Checkpoint(task, task + 1, self._context.identity_of(task, task + 1), lengths=[0])
-        checkpoint.skips = [skips.entry_for(error, self._tasks.describe(task))]
+        checkpoint.skips = [entry]
         recorder = JobRecorder(task, [fingerprint], reusable=self._context.plan.logs_tasks, ints_are_text=False)
         recorder.must_rerun.add(task)
         # The task runs again in any later build. If another has used what this one read, that one's log says so.
@@ -166,7 +167,7 @@ class _TaskStage(MapStage):
 
     def _commit(self, checkpoint: Checkpoint) -> None:
         # What tasks do to the builder in its own process is in no checkpoint, and a capped task is cut short.
-        if self._context.is_builders_process or self._cap is not None:
+        if self._context.is_build_process or self._cap is not None:
             checkpoint.identity = None
         super()._commit(checkpoint)
 

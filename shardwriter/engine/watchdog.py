@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from shardwriter.engine.context import BuildContext, ProgressTracker
 from shardwriter.engine.faults import is_ours
 from shardwriter.errors import BuildError
-from shardwriter.events import Failed, Message
-from shardwriter.runtime import pool
+from shardwriter.events import Failed
+from shardwriter.runtime.stalls import judge_stall
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -57,13 +57,16 @@ class Watchdog:
                 count, counted_at = self._yielded(), time.monotonic()
                 self._progress.show(examples=count)
             seconds, timeout = time.monotonic() - max(since, counted_at), self._build.options.task_timeout
-            stall = f"{self._subject} has given nothing for {seconds:.0f} s, after {count:,} examples."
-            if timeout and seconds > timeout:
-                self._build.report(Failed(BuildError(f"{stall} That is past the --task-timeout.", self._stack())))
+            verdict = judge_stall(seconds, timeout, warned_at == count, self._describe)
+            if isinstance(verdict, BuildError):
+                self._build.report(Failed(verdict))
                 os._exit(1)  # Nothing else gets a thread out of a blocking call.
-            if seconds > pool.STALL_SECONDS and warned_at != count:
+            if verdict:
                 warned_at = count
-                self._build.report(Message(f"{stall} --task-timeout would end it.\n{self._stack()}", warning=True))
+                self._build.report(verdict)
+
+    def _describe(self) -> tuple[str, str]:
+        return f"{self._subject}, after {self._yielded():,} examples,", self._stack()
 
     def _stack(self) -> str:
         frames = traceback.extract_stack(sys._current_frames()[self._watched])

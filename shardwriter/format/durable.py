@@ -1,16 +1,17 @@
 """Writing files, and the only routines that make them survive a power cut."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from shardwriter.format.frames import Bytes
 
-_MOST_PARTS_A_WRITE = 1024  # IOV_MAX on Linux and macOS
+_MAX_PARTS_A_WRITE = 1024  # IOV_MAX on Linux and macOS
 _WORTH_JOINING = 2048  # Below this mean size, one copy is cheaper than the kernel's walk over the parts.
 
 
@@ -18,8 +19,8 @@ def write_parts(descriptor: int, parts: Sequence[Bytes], size: int, offset: int)
     """Write `parts`, `size` bytes in all, one after the other at `offset`."""
     if size < _WORTH_JOINING * len(parts):
         parts = [b"".join(parts)]
-    for start in range(0, len(parts), _MOST_PARTS_A_WRITE):
-        group = parts[start : start + _MOST_PARTS_A_WRITE]
+    for start in range(0, len(parts), _MAX_PARTS_A_WRITE):
+        group = parts[start : start + _MAX_PARTS_A_WRITE]
         written = os.pwritev(descriptor, group, offset)
         for part in group:
             # A write may stop short. Going on from there either finishes it or raises the cause.
@@ -46,13 +47,28 @@ def rename(source: Path, target: Path) -> None:
     sync(target.parent)
 
 
+@contextlib.contextmanager
+def drafting(path: Path, *, replaces: bool = True) -> Iterator[Path]:
+    """Gives a file to write, which then becomes `path`. Whenever the machine stops, that is as it was or whole.
+
+    Unless it `replaces`, a file that another process put there first stays.
+    """
+    draft = path.with_name(f"{path.name}.{os.urandom(6).hex()}.draft")
+    try:
+        yield draft
+        sync(draft)
+        if not replaces:
+            with contextlib.suppress(OSError):  # Some file systems have no links.
+                os.link(draft, path)
+        if replaces or not path.exists():
+            rename(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def replace_file(path: Path, content: str | Iterable[str]) -> None:
-    """Leave the old content or the new, whenever the machine stops."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
-    with draft.open("w", encoding="utf-8") as file:
+    with drafting(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines([content] if isinstance(content, str) else content)
-    sync(draft)
-    rename(draft, path)
 
 
 def exchange(first: Path, second: Path) -> bool:

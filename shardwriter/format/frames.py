@@ -6,8 +6,8 @@ little-endian, and a checksum is a masked CRC-32C.
 
 import functools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 from fastcrc.crc32 import iscsi
@@ -69,6 +69,56 @@ def unframe(frame: bytes) -> memoryview | None:
     record = memoryview(frame)[HEADER_BYTES:-FOOTER_BYTES]
     head, _, foot = frame_around([record])
     return record if len(frame) >= OVERHEAD and frame.startswith(head) and frame.endswith(foot) else None
+
+
+def record_length(head: bytes) -> int | None:
+    """The length that a frame's header states, or None if this is no sound header."""
+    length = int.from_bytes(head[:8], "little")
+    return length if head == header(length) else None
+
+
+def follow_frames(block: bytes, limit: int) -> tuple[list[int], int | None]:
+    """The bounds of the frames that end by `limit`, and the next frame's least size: None if its header is wrong."""
+    bounds, at = [0], 0
+    sizes: dict[bytes, int] = {}
+    while True:
+        head = block[at : at + HEADER_BYTES]
+        frame = sizes.get(head)
+        if frame is None:
+            if len(head) < HEADER_BYTES:
+                return bounds, OVERHEAD
+            if (length := record_length(head)) is None:
+                return bounds, None
+            frame = sizes[head] = length + OVERHEAD
+        at += frame
+        if at > limit:
+            return bounds, frame
+        bounds.append(at)
+
+
+class BrokenFrames(EOFError):
+    """Nothing from `offset` on can be read."""
+
+    def __init__(self, offset: int, problem: str) -> None:
+        super().__init__(offset, problem)
+        self.offset, self.problem = offset, problem
+
+    def __str__(self) -> str:
+        return f"offset {self.offset}: {self.problem}"
+
+
+def read_records(file: IO[bytes], offset: int = 0) -> Iterator[tuple[int, bytes | None]]:
+    """Each frame's offset and record, from the file's position, which is `offset`. None for one that is damaged."""
+    while head := file.read(HEADER_BYTES):
+        if len(head) < HEADER_BYTES:
+            raise BrokenFrames(offset, "the file is cut short")
+        if (length := record_length(head)) is None:
+            raise BrokenFrames(offset, "a record's length is damaged" if offset else "this is not a TFRecord file")
+        record, footer = file.read(length), file.read(FOOTER_BYTES)
+        if len(footer) < FOOTER_BYTES:
+            raise BrokenFrames(offset, "the file is cut short")
+        yield offset, record if masked_crc(record) == int.from_bytes(footer, "little") else None
+        offset += length + OVERHEAD
 
 
 def damaged_frames(buffer: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.intp]:

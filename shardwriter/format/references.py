@@ -211,8 +211,8 @@ def _read_stored(records: dict[int, StoredRecord], buffer: memoryview, edges: li
         finally:
             os.close(descriptor)
     numbers, bounds = np.array(list(records)), np.array(edges)
-    for at in frames.damaged_frames(buffer, bounds[numbers], bounds[numbers + 1])[:1]:
-        damaged = records[int(numbers[at])]
+    if len(failing := frames.damaged_frames(buffer, bounds[numbers], bounds[numbers + 1])):
+        damaged = records[int(numbers[failing[0]])]
         raise StaleReference(f"{damaged.path} is damaged at offset {damaged.offset}")
 
 

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from shardwriter.builders import construct
+from shardwriter.builders.splits import Splits, loop_qualifies, require_runnable
 from shardwriter.changes.choice import Plan, Policy, Request, Standing, Survey, Verdict, choose
 from shardwriter.changes.dependencies import Prober
 from shardwriter.changes.digest import digest_values
@@ -19,7 +21,7 @@ from shardwriter.changes.observations import Observations
 from shardwriter.changes.observer import Observer, Scope, as_prefixes, stop_observing
 from shardwriter.changes.published import Published, read_published, recipe_name
 from shardwriter.changes.survey import Surveyor
-from shardwriter.download.preflight import check_packages
+from shardwriter.compat import tfds_builders
 from shardwriter.engine.clock import CHECKING, GENERATOR, SETTING_UP, Clock
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.factory import BuilderFactory
@@ -44,8 +46,6 @@ from shardwriter.runtime.budget import Budget
 from shardwriter.runtime.dask.executor import Cluster
 from shardwriter.runtime.dask.lease import revoke_leases
 from shardwriter.runtime.pool import Pool
-from shardwriter.sources.tfds import construct, tfds_private
-from shardwriter.sources.tfds.splits import Splits, loop_qualifies, require_runnable
 from shardwriter.storage.backends import open_store
 
 
@@ -102,16 +102,15 @@ class DatasetBuild:
             with explaining_failure(build), self._working(build):
                 published, has_changed = self._build_and_publish(build, plan, old)
         stop_observing()
-        if (
-            has_changed and not store.place.remote
-        ):  # The hook is for reading the dataset, which TFDS can't do in every bucket.
-            tfds_private.place(builder, str(options.data_dir), store.folder)
+        # The hook is for reading the dataset, which TFDS can't do in every object store.
+        if has_changed and not store.place.remote:
+            tfds_builders.place(builder, str(options.data_dir), store.folder)
             builder.info.update_data_dir(builder.data_dir)
-            tfds_private.after_publishing(builder)
+            tfds_builders.after_publishing(builder)
         return dataclasses.replace(
             self._result("built" if has_changed else "unchanged", published),
             counters=dict(sorted(build.counters.items())),
-            cluster_threads=build.cluster.most_threads if build.cluster else 0,
+            cluster_threads=build.cluster.max_threads if build.cluster else 0,
             reused_inputs=build.reused_inputs,
             encoded_inputs=build.encoded_inputs,
             loop_qualifies=GENERATOR in self._clock.seconds and loop_qualifies(self.builder, self._options),
@@ -173,7 +172,7 @@ class DatasetBuild:
         dataset = None if store.place.remote else Path(str(options.data_dir), self.builder.info.full_name)
         ignored = as_prefixes([store.scratch, store.staged, downloads, options.extract_dir, dataset])
         manual = as_prefixes([downloads / "manual"])
-        scope = Scope(self._started_ns, self._own_folders(), ignored, manual, looks_at_buckets=options.if_changed)
+        scope = Scope(self._started_ns, self._own_folders(), ignored, manual, looks_at_remote_files=options.if_changed)
         digested = factory.digested_folders(self.builder, options)
         is_sent_already = old and store.place.remote and not (old.damage or options.overwrite)
         return BuildContext(
@@ -194,7 +193,6 @@ class DatasetBuild:
     def _require_buildable(self) -> None:
         construct.require_buildable(self.builder)
         require_runnable(self.builder)
-        check_packages(self.builder)
 
     def _digest_inputs(self, leave_out: Collection[str]) -> str | None:
         return self._factory.digest_inputs(self.builder, self._options, {*leave_out, *self._own_folders()})
@@ -239,7 +237,7 @@ class DatasetBuild:
         self._factory.executor = lambda setup: Pool(
             setup, build.budget, store.scratch, options.task_timeout, build.report
         )
-        tfds_private.place(builder, local_data_dir(options.data_dir), build.work.builders_folder)
+        tfds_builders.place(builder, local_data_dir(options.data_dir), build.work.builders_folder)
         splits = self._open_splits(asks_servers=options.if_changed or options.overwrite or old is not None)
         build.work.downloads = digest_unchecked(splits.manager.obtained())
         _require_known(options.splits, splits.names)

@@ -34,7 +34,8 @@ class _Activity:
 
     def describe(self, memory: int) -> str:
         latest, seconds = self.latest, max(time.monotonic() - self.began, 1e-3)
-        parts = [f"{latest.examples:,} examples"] * bool(latest.examples) + [format_size(latest.bytes)]
+        parts = [f"{latest.examples:,} examples"] if latest.examples else []
+        parts.append(format_size(latest.bytes))
         if latest.examples > self.first.examples:
             parts.append(f"{(latest.examples - self.first.examples) / seconds:,.0f}/s")
         if latest.bytes > self.first.bytes:

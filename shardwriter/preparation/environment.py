@@ -16,12 +16,10 @@ def prepare_process(options: Options) -> None:
     if not options.verbose:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-    from tensorflow_datasets.core.utils import tqdm_utils
+    from shardwriter.compat import tfds_builders
 
-    from shardwriter.sources.tfds import tfds_private
-
-    tfds_private.stay_offline()
-    tqdm_utils.disable_progress_bar()
+    tfds_builders.stay_offline()
+    tfds_builders.hide_progress_bars()
     _mark_builders_warnings()
 
 

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shardwriter.packing.settings import Place, Settings
 from shardwriter.preparation.supervisor import supervise
 from shardwriter.result import Result
-from shardwriter.sources.ingest.options import ingest_options
-from shardwriter.sources.ingest.settings import Place, Settings
+from shardwriter.writing.options import own_dataset_options
 
 
 def pack(
@@ -24,11 +24,11 @@ def pack(
         options: The command's flags, and those of `prepare` such as `data_dir`, `workers`, `memory` and `skip_bad`.
             A flag that takes NAME=VALUE is a dict: `holdout={"validation": 0.1}`, `columns={"species": "label"}`.
     """
-    from shardwriter.sources.packing import PackFactory
+    from shardwriter.packing.factory import PackFactory
 
     names = options.keys() & {option.name for option in dataclasses.fields(Settings)}
     settings = Settings.parse({each: options.pop(each) for each in names})
-    return supervise(PackFactory(source, name, settings), ingest_options(options, if_changed=True))
+    return supervise(PackFactory(source, name, settings), own_dataset_options(options, if_changed=True))
 
 
 def _signature() -> inspect.Signature:

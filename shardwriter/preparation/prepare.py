@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from shardwriter.builders.locate import LocatedFactory
 from shardwriter.download.claims import Claim
 from shardwriter.download.cleaning import builder_name, clean
 from shardwriter.errors import BuildError, UsageError
@@ -13,7 +14,6 @@ from shardwriter.options import Options, download_dir_of, manual_dir_of
 from shardwriter.preparation.supervisor import supervise
 from shardwriter.preparation.tfds_settings import parse_prepare_options
 from shardwriter.result import Result
-from shardwriter.sources.tfds.locate import LocatedFactory
 from shardwriter.terminal import write_to_stderr
 from shardwriter.units import format_size
 
@@ -28,7 +28,7 @@ def prepare(dataset: Any, **options: Any) -> Result:
         return _prepare(dataset, parse_prepare_options(options), [])
     if not hasattr(dataset, "download_and_prepare"):
         raise UsageError(f"Expected a dataset's name, a path, or a TFDS builder, not {type(dataset).__name__}.")
-    from shardwriter.sources.tfds.tfds_private import given_data_dir
+    from shardwriter.compat.tfds_builders import given_data_dir
 
     data_dir = options.get("data_dir") or given_data_dir(dataset)
     result = _prepare(dataset, parse_prepare_options(options | {"data_dir": data_dir}), [])

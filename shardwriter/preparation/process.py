@@ -10,7 +10,7 @@ from typing import Any
 from shardwriter.changes.randomness import restore_globals
 from shardwriter.engine.clock import Clock
 from shardwriter.engine.factory import BuilderFactory
-from shardwriter.engine.signals import RefusedExample, Restart, Shortcut
+from shardwriter.engine.signals import FeaturesTooNarrow, Restart, Shortcut
 from shardwriter.errors import BuildError
 from shardwriter.events import Event, Failed, Report
 from shardwriter.options import Options
@@ -62,10 +62,10 @@ def _build(factory: BuilderFactory, options: Options, budget: Budget, report: Re
     try:
         build = DatasetBuild(factory, options, budget, clock, report, shortcuts)
         result = tfds_options.run(build, factory, options, budget.caller, report)
-    except RefusedExample as error:
+    except FeaturesTooNarrow:
         if (wider_type := factory.wider_type()) is None:
             raise
-        raise Restart(f"Starting over with wider features for {error.field!r}.", wider_type=wider_type) from None
+        raise Restart("Starting over with wider features.", wider_type=wider_type) from None
     except (Exception, SystemExit) as error:
         if isinstance(error, OSError) and error.filename and not _is_in_users_code(error):
             raise BuildError(f"{error.filename}: {error.strerror}. Put that right, or use another folder.") from None

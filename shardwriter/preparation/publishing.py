@@ -4,20 +4,20 @@ import dataclasses
 import importlib.metadata
 import json
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorflow_datasets.core import SplitDict, SplitInfo
-
 from shardwriter.changes.published import Published
+from shardwriter.compat import tfds_builders
 from shardwriter.engine.builder_state import sort_features_file
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.skips import public_entry
 from shardwriter.engine.sort_stage import WrittenSplit
 from shardwriter.format import checksums, manifest
-from shardwriter.format.dataset_info import INFO_NAME, Split, parse_dataset_info
+from shardwriter.format.dataset_info import INFO_NAME, parse_dataset_info
 from shardwriter.preparation.kept_splits import KeptSplits
-from shardwriter.sources.tfds import tfds_private
+from shardwriter.storage.store import Store
 
 
 def stage_metadata(
@@ -33,7 +33,9 @@ def stage_metadata(
     for path in list(staged.iterdir()):
         if path.name not in digests:
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-    splits = {name: _split_info(builder, name, split) for name, split in written.items()}
+    splits: dict[str, tuple[Sequence[int], int]] = {
+        name: (split.lengths, split.bytes) for name, split in written.items()
+    }
     skipped = build.skips.entries()
     if kept_splits:
         kept_splits.require_same_features()
@@ -42,11 +44,11 @@ def stage_metadata(
         for name in kept_splits.digests:
             store.carry_over(name)
         digests |= kept_splits.digests
-        splits |= {name: _split_info(builder, name, split) for name, split in kept_splits.splits.items()}
+        splits |= {name: (split.lengths, split.bytes) for name, split in kept_splits.splits.items()}
     shutil.copytree(build.work.builders_folder, staged, dirs_exist_ok=True)
 
     splits = {name: splits[name] for name in dict.fromkeys([*names, *splits]) if name in splits}
-    builder.info.set_splits(SplitDict(splits.values()))
+    tfds_builders.set_splits(builder, splits)
     builder.info.write_to_directory(staged)
     sort_features_file(staged)
     written_by = f"shardwriter {importlib.metadata.version('shardwriter')}"
@@ -59,7 +61,6 @@ def stage_metadata(
         name = str(path.relative_to(staged))
         if name not in digests and path.is_file():
             digests[name] = checksums.sha256_of(path)
-    (staged / checksums.NAME).write_text(checksums.format_checksums(digests), encoding="utf-8")
     info = parse_dataset_info((staged / INFO_NAME).read_bytes(), INFO_NAME)
     return Published(info.splits, info.file_format, built, digests)
 
@@ -72,10 +73,16 @@ def publish(build: BuildContext, old: Published | None, new: Published) -> bool:
     if old and is_same and old.digests.keys() == new.digests.keys():
         store.discard_work()
         return False
+    publish_staged(store, builder, new.digests, build.options.keep)
+    return not is_same
+
+
+def publish_staged(store: Store, builder: Any, digests: Mapping[str, str], keep: int | None) -> None:
+    """Make the staged files, whose SHA-256 digests these are, the dataset."""
+    (store.staged / checksums.NAME).write_text(checksums.format_checksums(digests), encoding="utf-8")
     if default := builder.BUILDER_CONFIGS and builder.get_default_builder_config():
         store.note_default_config(json.dumps({"default_config_name": default.name}))
-    store.publish(build.options.keep)
-    return not is_same
+    store.publish(keep)
 
 
 def _holds_the_same(folder: Path | str, old: Published, new: Published) -> bool:
@@ -86,8 +93,3 @@ def _holds_the_same(folder: Path | str, old: Published, new: Published) -> bool:
     # A file on a disk may have been damaged in place. A bucket keeps checksums of its own.
     names = old.digests if isinstance(folder, Path) else ()
     return all(Path(folder, n).is_file() and checksums.sha256_of(Path(folder, n)) == old.digests[n] for n in names)
-
-
-def _split_info(builder: Any, name: str, split: WrittenSplit | Split) -> Any:
-    template = tfds_private.filename_template(builder, name)
-    return SplitInfo(name=name, shard_lengths=list(split.lengths), num_bytes=split.bytes, filename_template=template)

@@ -8,27 +8,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensorflow_datasets.core import features as tfds_features
+from tensorflow_datasets import features as tfds_features
 
+from shardwriter.builders.splits import Splits
 from shardwriter.changes import samples
 from shardwriter.changes.observer import Scope
 from shardwriter.changes.published import Published
 from shardwriter.changes.randomness import global_states, restore_globals, saved_globals
 from shardwriter.changes.samples import RecordSample
 from shardwriter.codec.encoder import Encoder
+from shardwriter.compat import tfds_builders
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.source import Source, Tasks
 from shardwriter.engine.spool import Spool
-from shardwriter.engine.task_context import StagePlan, TaskContext
-from shardwriter.engine.task_worker import fill_sample, rerun_samples
+from shardwriter.engine.task_run import StagePlan, TaskContext
+from shardwriter.engine.task_samples import fill_sample, rerun_samples
 from shardwriter.options import Options, local_data_dir
 from shardwriter.runtime.budget import Budget
 from shardwriter.runtime.executor import HEARTBEAT, Inline, Job, Lost, Setup, Worker
 from shardwriter.runtime.pool import Pool
 from shardwriter.sort.orders import NumberOrder
 from shardwriter.sort.spill import Spill
-from shardwriter.sources.tfds import tfds_private
-from shardwriter.sources.tfds.splits import Splits
 from shardwriter.storage.store import Store
 
 
@@ -99,7 +99,7 @@ class _Check:
         builder = self.factory.builder(self.options, _ignore)
         self.factory.scratch, self.factory.executor = folder, lambda setup: Inline(setup.inherited)
         (folder / "builder").mkdir()
-        tfds_private.place(builder, local_data_dir(self.options.data_dir), folder / "builder")
+        tfds_builders.place(builder, local_data_dir(self.options.data_dir), folder / "builder")
         return builder
 
     def _stored_features(self, folder: Path) -> Any:

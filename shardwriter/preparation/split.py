@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from shardwriter.builders.splits import Splits
 from shardwriter.changes import samples
 from shardwriter.changes.digest import digest_values
 from shardwriter.changes.observations import ModuleEdited
@@ -26,11 +27,9 @@ from shardwriter.events import Message
 from shardwriter.format.recipe import Kind
 from shardwriter.format.references import StaleReference
 from shardwriter.preparation.environment import seldom_collecting
-from shardwriter.preparation.last_build import open_last_build
 from shardwriter.preparation.recipe import SplitSources
+from shardwriter.preparation.reusable_build import open_last_build
 from shardwriter.preparation.stage_runner import SplitStageRunner
-from shardwriter.sources.tfds.items import ParallelSource, ShardSource
-from shardwriter.sources.tfds.splits import Splits
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class SplitBuild:
         self._shuffled = not build.builder.info.disable_shuffling
         self._cap = build.options.max_examples_per_split
         self._shard_records: list[int] | None = None
+        self._counts_framing = False
         self._reached_cap = False
         self._sources = SplitSources()
 
@@ -62,13 +62,20 @@ class SplitBuild:
             with build.clock.stage(SORTING):
                 order = keys.order_of(self._name, self._shuffled)
                 written = write_split(
-                    build, self._name, stage, order, describe, self._shard_records, self._stages.release
+                    build,
+                    self._name,
+                    stage,
+                    order,
+                    describe,
+                    self._shard_records,
+                    self._stages.release,
+                    counts_framing=self._counts_framing,
                 )
             shutil.rmtree(build.work.path_for(self._name, "last"), ignore_errors=True)
             return BuiltSplit(written, self._sources, self._reached_cap)
         except StaleReference as error:
-            for stage in self._stages.opened[-1:]:
-                stage.clear()
+            if self._stages.opened:
+                self._stages.opened[-1].clear()
             if not build.references:
                 raise BuildError(f"{self._name}: {error}. Run this again once it is whole and at rest.") from None
             raise Restart(f"{self._name}: starting over, since {error}.", Shortcut.REFERENCES) from None
@@ -129,8 +136,9 @@ class SplitBuild:
         return stage, generator.describe
 
     def _run_tasks(self, source: Source) -> tuple[StageJournal, Callable[[int], str]]:
-        build, are_shards = self._build, isinstance(source, ShardSource)
+        build, are_shards = self._build, source.cuts_own_shards
         self._shuffled = self._shuffled and not are_shards
+        self._counts_framing = source.counts_framing
         with build.clock.stage(SETTING_UP):
             tasks = source.plan(self._stages)
         is_grouped = bool(self._stages.opened)
@@ -147,7 +155,7 @@ class SplitBuild:
             logs_tasks=shared is not None,
             references=build.references,
         )
-        label, watch = f"{self._name}: encoding", isinstance(source, ParallelSource | ShardSource)
+        label, watch = f"{self._name}: encoding", source.may_change_builder
         yielded = self._stages.run(stage, label, tasks, plan, watch_builder=watch, last_build=last_build)
         source.finish()
         self._reached_cap = self._cap is not None and yielded >= self._cap

@@ -3,13 +3,13 @@
 import gc
 from typing import Any
 
+from shardwriter.builders.splits import Splits
 from shardwriter.changes.choice import Plan
 from shardwriter.changes.published import Published
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.signals import Restart, Shortcut
 from shardwriter.errors import UsageError
 from shardwriter.preparation.split import BuiltSplit, SplitBuild
-from shardwriter.sources.tfds.splits import Splits
 
 
 def build_splits(
@@ -39,7 +39,9 @@ def build_splits(
 
 def _require_no_need_of_left_out(splits: Splits, wanted: list[str], plan: Plan) -> None:
     """A kept split has run, and was seen to pass nothing on. Of any other, only its code can tell."""
-    for earlier in splits.names[: splits.names.index(wanted[-1])] if wanted else ():
+    if not wanted:
+        return
+    for earlier in splits.names[: splits.names.index(wanted[-1])]:
         is_left_out = earlier not in wanted and earlier not in plan.kept
         if is_left_out and (variable := splits.variable_changed_by(earlier)):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""The stages of a source that can be cut up: run in the builder's process, and replayed in a worker started afresh."""
+"""The stages of a source that can be cut up: run in the build process, and replayed in a worker started afresh."""
 
 import dataclasses
 import functools
@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardwriter.builders.splits import Splits
 from shardwriter.changes.randomness import global_states
+from shardwriter.compat import tfds_builders
 from shardwriter.engine import builder_state
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.clock import TASKS_RUNNING
@@ -20,7 +22,7 @@ from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.signals import RunHere
 from shardwriter.engine.source import Source, StageRunner, Tasks
 from shardwriter.engine.spool import Spool
-from shardwriter.engine.task_context import StagePlan, TaskContext
+from shardwriter.engine.task_run import StagePlan, TaskContext
 from shardwriter.engine.task_stage import run_task_stage
 from shardwriter.engine.work import TASKS
 from shardwriter.options import Options, local_data_dir
@@ -28,8 +30,6 @@ from shardwriter.preparation import environment
 from shardwriter.runtime.forking import pickle_for_fresh_process
 from shardwriter.sort.orders import HashOrder, NumberOrder, Order
 from shardwriter.sort.spill import Spill, cut_spill
-from shardwriter.sources.tfds import tfds_private
-from shardwriter.sources.tfds.splits import Splits
 
 
 class SplitStageRunner:
@@ -133,7 +133,7 @@ class _Replica:
         self.factory = factory
         self.builder = factory.builder(self.options, _ignore)
         factory.scratch = factory_folder
-        tfds_private.place(self.builder, local_data_dir(options.data_dir), builders_folder)
+        tfds_builders.place(self.builder, local_data_dir(options.data_dir), builders_folder)
         self._splits = self._find_splits()
         self._opened: dict[str, object] = {}
 

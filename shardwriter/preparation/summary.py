@@ -7,7 +7,7 @@ from shardwriter.engine import clock
 from shardwriter.format.manifest import SKIPPED_NAME
 from shardwriter.result import Result
 from shardwriter.storage.store import PRIVATE_SUFFIX
-from shardwriter.units import format_duration, format_size
+from shardwriter.units import counted, format_duration, format_size
 
 _WORTH_ADVICE_SECONDS = 3.0
 _LOOP_ADVICE = (
@@ -33,7 +33,7 @@ def summarise(result: Result) -> str:
     else:
         lines = [f"{result.name} is there already: {result.path}"]
     for name, split in result.splits.items():
-        shards = f"{split.shards:,} shard{'s' * (split.shards != 1)}"
+        shards = counted(split.shards, "shard")
         lines.append(f"  {name}: {split.examples:,} examples, {format_size(split.bytes)}, {shards}")
     if result.reused_inputs:
         lines.append(
@@ -80,7 +80,7 @@ def _quoted(text: str) -> str:
 def _where_it_ran(result: Result) -> list[str]:
     if not result.cluster_threads:
         return []
-    threads = f"{result.cluster_threads:,} thread{'s' * (result.cluster_threads != 1)}"
+    threads = counted(result.cluster_threads, "thread")
     lines = [f"The Dask cluster had {threads}. Its memory is not counted above."]
     if clock.GENERATOR in result.seconds_by_stage:
         lines.append("A plain generator ran, and was encoded, on this machine alone: see shardwriter.parallel.")

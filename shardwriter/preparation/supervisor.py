@@ -25,7 +25,7 @@ from shardwriter.runtime.flusher import Flusher
 from shardwriter.runtime.forking import fork_hazard, pickle_for_fresh_process
 from shardwriter.units import format_size
 
-_MOST_RESTARTS = 12
+_MAX_RESTARTS = 12
 
 
 def supervise(factory: BuilderFactory, options: Options) -> Result:
@@ -42,7 +42,7 @@ def _build_one(factory: BuilderFactory, options: Options) -> Finished:
     with contextlib.closing(Display(quiet=options.quiet, verbose=options.verbose)) as display:
         shortcuts = Shortcut.ALL
         outcome = _Attempt(factory, options, budget, display, shortcuts).run()
-        for _ in range(_MOST_RESTARTS):
+        for _ in range(_MAX_RESTARTS):
             if isinstance(outcome, Failed) and isinstance(restart := outcome.error, Restart):
                 is_routine = restart.wider_type or restart.without is Shortcut.REUSE
                 display.show(Message(str(restart), warning=not is_routine))
@@ -114,8 +114,9 @@ class _Attempt:
                     return self._died(child)
                 if isinstance(event, Finished | Failed):
                     return event
-                for folder in event.folders if isinstance(event, Working) else ():
-                    flushers.enter_context(Flusher(folder).running())
+                if isinstance(event, Working):
+                    for folder in event.folders:
+                        flushers.enter_context(Flusher(folder).running())
                 self._display.show(event)
             elif child.ending() and not wait([channel], 0):
                 return self._died(child)
@@ -135,7 +136,7 @@ class _Attempt:
         return True
 
     def _check_builder_size(self, meter: Meter, pid: int) -> Failed | None:
-        """The pool sees to its workers. What the builder's own process holds, nothing can shrink."""
+        """The pool sees to its workers. What the build process holds, nothing can shrink."""
         budget = self._budget
         held = sum(meter.footprints[each].shared_out for each in (pid, budget.caller)) - budget.exempt
         if not budget.strict or held <= budget.limit:
@@ -151,7 +152,7 @@ class _Attempt:
     def _died(self, child: Child) -> Failed:
         time.sleep(0.05)  # Its socket closes a moment before its status is known.
         text = (
-            f"The builder's process {child.kill()}. SIGKILL mostly means that the machine ran out of memory. "
+            f"The build process {child.kill()}. SIGKILL mostly means that the machine ran out of memory. "
             "Finished work is kept for the next run."
         )
         return Failed(BuildError(text, self._display.unshown_output()))

@@ -18,9 +18,9 @@ from shardwriter.events import Message, Report
 from shardwriter.format import checksums
 from shardwriter.options import Options
 from shardwriter.preparation.dataset import DatasetBuild
+from shardwriter.preparation.publishing import publish_staged
 from shardwriter.read.metadata import INFO_NAME, Metadata, read_metadata
 from shardwriter.result import Result, SplitResult
-from shardwriter.sources.tfds.locate import LocatedFactory
 from shardwriter.storage.backends import open_folder, open_store, storage_at
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.store import Store
@@ -35,8 +35,6 @@ _DESCRIPTIVE = (
 
 def run(build: DatasetBuild, factory: BuilderFactory, options: Options, caller: int, report: Report) -> Result:
     """`caller` is the process that another run is told about, if it finds a lock held."""
-    if not isinstance(factory, LocatedFactory):
-        return build.run()
     if ignored := options.download_config.ignored:
         report(Message(f"These settings have no meaning here, and are ignored: {', '.join(ignored)}.", warning=True))
     steps = _Steps(build.builder, options, caller, report)
@@ -48,7 +46,7 @@ def run(build: DatasetBuild, factory: BuilderFactory, options: Options, caller: 
         result = steps.update_metadata() if options.update_metadata_only else build.run()
         if options.publish_dir and result.status != "downloaded":
             steps.publish(result)
-    return dataclasses.replace(result, configs_left_out=factory.configs_left_out)
+    return dataclasses.replace(result, configs_left_out=list(factory.configs_left_out))
 
 
 @dataclasses.dataclass
@@ -106,7 +104,7 @@ class _Steps:
                 raise BuildError(f"--update-metadata-only found no dataset at {store.folder}. Build it first.")
             text = _updated_info(store.read(INFO_NAME), self.builder.info.as_proto)
             if checksums.NAME in sizes:
-                _replace_info(store, text, self.options.keep)
+                publish_staged(store, self.builder, _stage_with_info(store, text), self.options.keep)
             else:
                 (store.place / INFO_NAME).write_text(text)
         self.report(Message(f"Updated {store.folder}/{INFO_NAME}."))
@@ -135,10 +133,7 @@ class _Steps:
             for name, digest in digests.items():
                 if _copy(source, name, target.staged) != digest:
                     raise DamageError(f"{source.place(name)} is damaged, so it is not published. Pass --overwrite.")
-            (target.staged / checksums.NAME).write_text(sums, encoding="utf-8")
-            if default := self.builder.BUILDER_CONFIGS and self.builder.get_default_builder_config():
-                target.note_default_config(json.dumps({"default_config_name": default.name}))
-            target.publish(self.options.keep)
+            publish_staged(target, self.builder, digests, self.options.keep)
         self.report(Message(f"Published {result.name} to {target.folder}"))
 
     def _require_replaceable(self, target: Store, result: Result) -> None:
@@ -163,8 +158,8 @@ def _updated_info(stored: bytes, from_code: Any) -> str:
     return json.dumps(json.loads(stored) | updates, indent=2, sort_keys=True)
 
 
-def _replace_info(store: Store, text: str, keep: int | None) -> None:
-    """Publishes the dataset anew with its own shards, so that the info and its checksum change in one step."""
+def _stage_with_info(store: Store, text: str) -> dict[str, str]:
+    """Stage the dataset with its own shards, so that info and checksum change in one step. Returns the digests."""
     digests = checksums.parse_checksums(store.read(checksums.NAME), f"{store.folder}/{checksums.NAME}")
     store.discard_work()
     store.open_work()
@@ -172,8 +167,7 @@ def _replace_info(store: Store, text: str, keep: int | None) -> None:
         store.carry_over(name)
     (store.staged / INFO_NAME).write_text(text, encoding="utf-8")
     digests[INFO_NAME] = checksums.sha256_of(store.staged / INFO_NAME)
-    (store.staged / checksums.NAME).write_text(checksums.format_checksums(digests), encoding="utf-8")
-    store.publish(keep)
+    return digests
 
 
 def _copy(source: Folder, name: str, folder: Path | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardwriter.preparation.supervisor import supervise
 from shardwriter.result import Result
-from shardwriter.sources.ingest.options import ingest_options
+from shardwriter.writing.options import own_dataset_options
 
 Place = str | os.PathLike[str]
 
@@ -48,11 +48,11 @@ def write(
 
     If the records come out as they are stored, the dataset is left untouched, and the status is `unchanged`.
     """
-    from shardwriter.sources.function.calls import Function
-    from shardwriter.sources.function.factory import FunctionFactory
-    from shardwriter.sources.function.inputs import gather_inputs
+    from shardwriter.writing.calls import Function
+    from shardwriter.writing.factory import FunctionFactory
+    from shardwriter.writing.inputs import gather_inputs
 
-    parsed = ingest_options(options, if_changed=if_changed, if_missing=if_missing, watch=watch)
+    parsed = own_dataset_options(options, if_changed=if_changed, if_missing=if_missing, watch=watch)
     factory = FunctionFactory(Function(fn, setup, batch_size), name, features, key, shuffle, jpeg_quality)
     with contextlib.ExitStack() as stack:
         factory.inputs = gather_inputs(inputs, parsed, stack)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from shardwriter.codec.decode.batch import finished, map_columns
+from shardwriter.compat import accelerate
 from shardwriter.errors import UsageError
-from shardwriter.read import accelerate, launcher
+from shardwriter.read import launcher
 from shardwriter.read.feed import Feed, Share
 from shardwriter.read.positions import LAST_EPOCH, Progress, check_layout, load_position, save_position
 from shardwriter.read.schedule import Layout, Schedule
@@ -77,7 +78,8 @@ class Stream(launcher.TorchIterable):
         epoch, loader = whole_number("epoch", epoch, 0, LAST_EPOCH), accelerate.loader_starting_a_pass()
         self._find_place()
         if loader is not None and self._moved_by_user:  # Accelerate's count doesn't know of a resumed job's epoch.
-            epoch = loader.iteration = self.epoch
+            epoch = self.epoch
+            accelerate.set_pass_count(loader, epoch)
         if epoch != self.epoch:
             self._move(epoch, 0)
         self._progress, self._shared.memory.read_by_workers, self._moved_by_user = None, False, loader is None

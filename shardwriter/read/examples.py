@@ -110,7 +110,7 @@ class ExampleReader:
         except Exception as error:
             raise DamageError(
                 f"{self.selection.place(number)}: example {number} doesn't decode ({error}). "
-                'Mend its input and build again, or pass on_error="substitute".'
+                'Fix its input and build again, or pass on_error="substitute".'
             ) from error
 
     def _substitute(self, number: int, error: DamageError) -> Example:

@@ -47,7 +47,7 @@ class StoredFeatures(Mapping[str, "StoredFeatures"]):
 
     def __repr__(self) -> str:
         described = (
-            f"{path}: " * bool(path) + f"{leaf.kind} {leaf.dtype} {lengths + leaf.shape}"
+            (f"{path}: " if path else "") + f"{leaf.kind} {leaf.dtype} {lengths + leaf.shape}"
             for path, leaf, lengths in leaves(self.schema)
         )
         return f"<shardwriter features {', '.join(described)}>"

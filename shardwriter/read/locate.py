@@ -10,11 +10,11 @@ from shardwriter.errors import BuildGoneError, UsageError
 from shardwriter.format.checksums import is_inside
 from shardwriter.format.dataset_info import DEFAULT_CONFIG_NAME, INFO_NAME
 from shardwriter.storage.backends import open_folder, storage_at
-from shardwriter.storage.buckets import switch
 from shardwriter.storage.cache import Cache
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.interface import Storage
 from shardwriter.storage.kept import kept_builds, kept_place, version_folder
+from shardwriter.storage.object_store import switch
 
 PathArgument = str | os.PathLike[str]
 

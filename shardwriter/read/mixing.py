@@ -88,7 +88,9 @@ def _stored_fields(source: StreamSource) -> dict[str, str]:
     for path, leaf, lengths in leaves(source.reader.features):
         undecoded = leaf.encoding != "none" and not source.arguments.decode
         dimensions = len(lengths) + (0 if undecoded else len(leaf.shape))
-        fields[path] = ("undecoded" if undecoded else leaf.dtype) + f" of {dimensions} dimensions" * bool(dimensions)
+        fields[path] = ("undecoded" if undecoded else leaf.dtype) + (
+            f" of {dimensions} dimensions" if dimensions else ""
+        )
         if leaf.names:  # One number would stand for two classes.
             fields[path] += f" with the classes {list(leaf.names)}"
     return fields

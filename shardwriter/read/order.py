@@ -15,7 +15,7 @@ from shardwriter.read.records import Numbers, equal_runs
 _Words = NDArray[np.uint64]
 _ROUNDS = 8
 _WORTH_ANNOUNCING = 16
-_LEAST_HALF_BITS = 3  # Narrower halves give a visibly uneven shuffle.
+_MIN_HALF_BITS = 3  # Narrower halves give a visibly uneven shuffle.
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def scramble(words: _Words) -> _Words:
 
 def _permute(values: Numbers, size: int, keys: _Words) -> Numbers:
     """A Feistel network permutes a range of whole bits. A value that lands past `size` goes through it again."""
-    half = np.uint64(max(_LEAST_HALF_BITS, ((size - 1).bit_length() + 1) // 2))
+    half = np.uint64(max(_MIN_HALF_BITS, ((size - 1).bit_length() + 1) // 2))
     mask = np.uint64((1 << int(half)) - 1)
     words, outside = values.astype(np.uint64), np.arange(len(values))
     while len(outside):

@@ -14,10 +14,6 @@ _OPTIONAL = {"build", "progress"}  # The first release saved neither.
 LAST_EPOCH = 2**63 - 1
 
 
-class _SavedOnGoneBuild(BuildGoneError, UsageError):
-    """Both, since `restore` has always raised `UsageError` for a position of another build."""
-
-
 @dataclass
 class Progress:
     """How far one process has come in a pass."""
@@ -69,7 +65,7 @@ def load_position(feed: Feed, position: Any) -> tuple[Feed, int, int]:
     except BuildGoneError as error:
         # A rebuild that left these very shards as they were is no reason to stop.
         if any(position[name] != value for name, value in feed.identity.items() if name.endswith("dataset")):
-            raise _SavedOnGoneBuild(f"The position was saved on another build. {error}") from None
+            raise BuildGoneError(f"The position was saved on another build. {error}") from None
     for name, value in feed.identity.items():
         if position[name] != value:
             change = (

@@ -33,8 +33,8 @@ def fetch_ahead(
             selection.read_ahead(start, stop)
         return numbers, selection.fetch(numbers, room)
 
-    most_stored = selection.most_ahead(readers)
-    chunk_bytes = min(_REMOTE_CHUNK_BYTES if selection.folder.remote else _CHUNK_BYTES, most_stored / 2)
+    max_stored = selection.max_ahead(readers)
+    chunk_bytes = min(_REMOTE_CHUNK_BYTES if selection.folder.remote else _CHUNK_BYTES, max_stored / 2)
     chunks = _chunks(selection, blocks, (budget or DEFAULT_BYTES) // 4, chunk_bytes, batch_size)
     keep_freed_memory()
     if budget == 0:
@@ -46,7 +46,7 @@ def fetch_ahead(
     try:
         for numbers, ahead, size in chunks:
             stored, records = stored + size, records + len(numbers)
-            while pending and (stored + records * _OBJECT_BYTES > budget or stored > most_stored):
+            while pending and (stored + records * _OBJECT_BYTES > budget or stored > max_stored):
                 stored, records = stored - pending[0][1], records - pending[0][2]
                 yield pending.popleft()[0].result()
             room = Room(size) if SMALL_FRAME * len(numbers) < size <= DEFAULT_BYTES else None
@@ -66,12 +66,12 @@ def keep_freed_memory() -> None:
 
 
 def _chunks(
-    selection: Selection, blocks: Iterable[Block], most_memory: int, most_stored: float, batch_size: int
+    selection: Selection, blocks: Iterable[Block], max_memory: int, max_stored: float, batch_size: int
 ) -> Iterator[tuple[Numbers, Ranges, int]]:
     """Each with its stored bytes. They end where a batch does, if they can, which spares joining their columns."""
     for numbers, ahead in blocks:
         stored = np.concatenate([[0], np.cumsum(selection.sizes(numbers))])
-        limits = (stored, int(most_stored)), (stored + np.arange(len(stored)) * _OBJECT_BYTES, most_memory)
+        limits = (stored, int(max_stored)), (stored + np.arange(len(stored)) * _OBJECT_BYTES, max_memory)
         start = 0
         while start < len(numbers):
             stop = min(int(totals.searchsorted(totals[start] + most, "right")) - 1 for totals, most in limits)

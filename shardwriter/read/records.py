@@ -35,7 +35,7 @@ def equal_runs(*columns: Numbers) -> Iterator[slice]:
 
 
 class Records(ABC):
-    most_ahead: int | None = None  # The bytes by which all readers together may run ahead, if that is limited.
+    max_ahead: int | None = None  # The bytes by which all readers together may run ahead, if that is limited.
 
     def __init__(self, folder: Folder, split: Split) -> None:
         self.folder, self.split = folder, split

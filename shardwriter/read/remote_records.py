@@ -23,9 +23,9 @@ from shardwriter.read.framed import ReadRanges, read_frames
 from shardwriter.read.indexing import index_parts
 from shardwriter.read.metadata import Split
 from shardwriter.read.records import Fetched, Numbers, TFRecords, equal_runs
-from shardwriter.storage.buckets.folder import BucketFolder
 from shardwriter.storage.cache import Cache
 from shardwriter.storage.folder import Room
+from shardwriter.storage.object_store.folder import RemoteFolder
 from shardwriter.units import MIB
 
 _REQUESTS, _REQUESTS_AHEAD = 32, 16
@@ -42,9 +42,9 @@ class _Piece(NamedTuple):
 
 
 class RemoteRecords(TFRecords):
-    folder: BucketFolder
+    folder: RemoteFolder
 
-    def __init__(self, folder: BucketFolder, split: Split, cache: Cache) -> None:
+    def __init__(self, folder: RemoteFolder, split: Split, cache: Cache) -> None:
         self._cache, self._piece_bytes = cache, 0
         self._window_ends: tuple[int, ...] = ()  # Of the windows that were announced last.
         super().__init__(folder, split)
@@ -62,7 +62,7 @@ class RemoteRecords(TFRecords):
         return folder.open_cached(index.map_index, name, key, size, lambda: index_parts(folder, split))
 
     def expect(self, total: int, window: int | None) -> bool:
-        taken, self._piece_bytes, self.most_ahead = self._index.nbytes, 0, None
+        taken, self._piece_bytes, self.max_ahead = self._index.nbytes, 0, None
         if self._cache.holds(taken + total):
             self._piece_bytes = _LARGEST_PIECE
         elif (
@@ -71,7 +71,7 @@ class RemoteRecords(TFRecords):
             and self._cache.holds(taken + _WINDOWS_HELD * window)
         ):
             self._piece_bytes = min(_LARGEST_PIECE, 1 << (window // _PIECES_A_WINDOW).bit_length() - 1)
-            self.most_ahead = window  # A reader that ran further ahead would evict what the others still need.
+            self.max_ahead = window  # A reader that ran further ahead would evict what the others still need.
         return bool(self._piece_bytes)
 
     def _fetch_sorted(self, numbers: Numbers, room: Room | None) -> list[Fetched]:
@@ -88,7 +88,7 @@ class RemoteRecords(TFRecords):
         return [record for group in groups for record in (group if isinstance(group, list) else group.result())]
 
     def read_ahead(self, start: int, stop: int) -> None:
-        if self.most_ahead:  # The cache will have dropped a piece by the time that the neighbouring window is read.
+        if self.max_ahead:  # The cache will have dropped a piece by the time that the neighbouring window is read.
             self._window_ends = (start, stop, *self._window_ends)[:_WINDOW_ENDS_KEPT]
         while self._piece_bytes and start < stop:
             number = np.array([start])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import DamageError
-from shardwriter.format.frames import HEADER_BYTES, OVERHEAD, header
+from shardwriter.format.frames import HEADER_BYTES, follow_frames
 from shardwriter.storage.folder import REMEDY, Folder
 
 
@@ -18,7 +18,7 @@ def scan_frames(folder: Folder, shard: str, *, skim: bool = False) -> Iterator[t
     size, offset, wanted = folder.size(shard), 0, folder.block_bytes
     while offset < size:
         block = folder.read(shard, offset, min(wanted, size - offset))
-        bounds, frame = _follow(block, size - offset if skim else len(block))
+        bounds, frame = follow_frames(block, size - offset if skim else len(block))
         if len(bounds) > 1:
             yield offset, block, np.array(bounds, np.int64)
             offset += bounds[-1]
@@ -36,26 +36,6 @@ def scan_frames(folder: Folder, shard: str, *, skim: bool = False) -> Iterator[t
             )
         else:
             wanted = frame
-
-
-def _follow(block: bytes, limit: int) -> tuple[list[int], int | None]:
-    """The bounds of the frames that end by `limit`, and the next frame's least size: None if its header is wrong."""
-    bounds, at = [0], 0
-    sizes: dict[bytes, int] = {}
-    while True:
-        head = block[at : at + HEADER_BYTES]
-        frame = sizes.get(head)
-        if frame is None:
-            if len(head) < HEADER_BYTES:
-                return bounds, OVERHEAD
-            length = int.from_bytes(head[:8], "little")
-            if head != header(length):
-                return bounds, None
-            frame = sizes[head] = length + OVERHEAD
-        at += frame
-        if at > limit:
-            return bounds, frame
-        bounds.append(at)
 
 
 def check_count(folder: Folder, shard: str, found: int, expected: int) -> None:

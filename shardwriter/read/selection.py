@@ -15,8 +15,8 @@ from shardwriter.read.metadata import Metadata, Split
 from shardwriter.read.records import ArrayRecords, Fetched, Numbers, Records, TFRecords
 from shardwriter.read.remote_records import RemoteRecords
 from shardwriter.read.slices import resolve_slices
-from shardwriter.storage.buckets.folder import BucketFolder
 from shardwriter.storage.folder import Folder, Room
+from shardwriter.storage.object_store.folder import RemoteFolder
 from shardwriter.units import format_size
 
 
@@ -38,9 +38,9 @@ class Selection:
         answers = [records.expect(self.bytes, window_bytes) for records in self._records.values()]
         return all(answers)
 
-    def most_ahead(self, readers: int) -> float:
+    def max_ahead(self, readers: int) -> float:
         """The stored bytes by which each of this many readers may run ahead."""
-        return min((each.most_ahead / readers for each in self._records.values() if each.most_ahead), default=math.inf)
+        return min((each.max_ahead / readers for each in self._records.values() if each.max_ahead), default=math.inf)
 
     def check_sizes(self) -> None:
         for records in self._records.values():
@@ -105,7 +105,7 @@ class Selection:
 def _open_records(folder: Folder, split: Split, file_format: str) -> Records:
     cache = folder.cache
     if file_format == "tfrecord":
-        return RemoteRecords(cast(BucketFolder, folder), split, cache) if cache else TFRecords(folder, split)
+        return RemoteRecords(cast(RemoteFolder, folder), split, cache) if cache else TFRecords(folder, split)
     if file_format != "array_record":
         raise ShardwriterError(
             f"{folder.path} is stored as {file_format}. Build it as tfrecord or array_record to read it."

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from shardwriter.read import accelerate
+from shardwriter.compat import accelerate
 from shardwriter.read.epochs import Batches, Stream
 from shardwriter.read.positions import Progress
 from shardwriter.read.prefetch import keep_freed_memory
@@ -67,7 +67,7 @@ class Loader(DataLoader):  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         """Tells `accelerator.prepare` to leave this loader as it is, and takes over its device and checkpoints."""
-        if name != "_is_accelerate_prepared":
+        if name != accelerate.PREPARED_MARK:
             raise AttributeError(f"'Loader' object has no attribute {name!r}")
         for accelerator in accelerate.callers("Accelerator"):
             self._accelerator_device = accelerator.device if accelerator.device_placement else None

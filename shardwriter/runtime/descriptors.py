@@ -39,10 +39,12 @@ def pipes_to_programs(ancestor: int) -> set[PipeId]:
     pipes = set()
     ours = {_pipe_id(status) for _, status in _open_descriptors() if stat.S_ISFIFO(status.st_mode)}
     with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(ancestor).children(recursive=True) if ours else ():
-            for descriptor in (0, 1) if process.pid != os.getpid() else ():
-                with contextlib.suppress(OSError):
-                    pipes.add(_pipe_id(os.stat(f"/proc/{process.pid}/fd/{descriptor}")))
+        if ours:
+            for process in psutil.Process(ancestor).children(recursive=True):
+                if process.pid != os.getpid():
+                    for descriptor in (0, 1):
+                        with contextlib.suppress(OSError):
+                            pipes.add(_pipe_id(os.stat(f"/proc/{process.pid}/fd/{descriptor}")))
     return pipes & ours
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from shardwriter.errors import BuildError, ShardwriterError
 
-# The numbers that a worker and its coordinator share while a job runs.
+# The numbers that a worker and its build process share while a job runs.
 TASK, HEARTBEAT, WRAP_UP, CAREFUL = range(4)
 FLAGS = 4
 SETTING_UP = -1  # in place of the heartbeat, while a worker makes its context
@@ -36,7 +36,7 @@ class Job:
     describe: Callable[[int], str]  # from the task in hand
     memory: int = 0  # what a worker will need for it, in bytes
     first_task: int = 0
-    note: Any = None  # for the coordinator; the worker never sees it
+    note: Any = None  # for the build process; the worker never sees it
 
 
 @dataclass(frozen=True)

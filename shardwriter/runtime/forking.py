@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from shardwriter.compat import frameworks
 from shardwriter.owners import is_users_module
 
 _THREAD_VARIABLES = (
@@ -16,8 +17,8 @@ _THREAD_VARIABLES = (
     "TF_NUM_INTRAOP_THREADS",
 )
 _HAZARDS: tuple[tuple[str, str, Callable[[Any], object]], ...] = (
-    ("TensorFlow", "tensorflow", lambda _: _has_tensorflow_started()),
-    ("JAX", "jax", lambda jax: jax._src.xla_bridge._backends),
+    ("TensorFlow", "tensorflow", lambda _: frameworks.has_tensorflow_started()),
+    ("JAX", "jax", frameworks.has_jax_started),
     ("CUDA", "torch.cuda", lambda cuda: cuda.is_initialized()),
     # It has no way to ask, so our reader keeps a note. Only workers write it, and they never fork.
     ("ArrayRecord", "shardwriter.read.array_records", lambda module: module.has_started_threads),
@@ -34,13 +35,6 @@ def fork_hazard() -> str | None:
             except AttributeError:  # A private name has gone. A fresh process is slower, and always safe.
                 return library
     return None
-
-
-def _has_tensorflow_started() -> bool:
-    eager: Any = sys.modules.get("tensorflow.python.eager.context")
-    session: Any = sys.modules.get("tensorflow.python.client.session")
-    has_session = session._python_session_create_counter.get_cell().value()
-    return bool(has_session or (eager._context is not None and eager._context._initialized))
 
 
 def pickle_for_fresh_process(value: object) -> bytes:

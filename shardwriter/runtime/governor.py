@@ -13,7 +13,7 @@ from shardwriter.units import MIB
 # Memory is sampled, so we act short of the limit: plan up to the first share, and stop workers at the second.
 _PLANNED = 0.8
 _CRITICAL = 0.9
-_LEAST_SURGE = 0.02
+_MIN_SURGE = 0.02
 _BARE_WORKER = 8 * MIB
 _UNKNOWN_WORKER = 256 * MIB  # Kept free for a new worker until it has shown its size.
 _SECONDS_TO_SHOW = 0.5
@@ -57,7 +57,7 @@ class Governor:
             size = self.size_of(worker)
             has_outgrown = size > max(self._room / len(workers), 1.5 * worker.baseline_size + 2 * self.buffer_bytes)
             # A worker that leaks fast has a high baseline, and would reach the limit before it outgrew that.
-            still_grows = size > worker.baseline_size + _LEAST_SURGE * self._budget.limit
+            still_grows = size > worker.baseline_size + _MIN_SURGE * self._budget.limit
             if not worker.baseline_size:
                 self._need = max(self._need, size)
                 worker.baseline_size = size if worker.jobs_done else 0
@@ -73,7 +73,7 @@ class Governor:
             return False
         sizes = {worker.child.pid: resident(worker.child.pid) for worker in workers}
         growth = sum(max(0, size - self._resident.setdefault(pid, size)) for pid, size in sizes.items())
-        allowed = max((_CRITICAL * self._budget.limit - self.meter.used) / 2, _LEAST_SURGE * self._budget.limit)
+        allowed = max((_CRITICAL * self._budget.limit - self.meter.used) / 2, _MIN_SURGE * self._budget.limit)
         self._next_glance = now + paced(seconds_to_fill(allowed - growth), start_cpu)
         return growth > allowed
 
@@ -85,7 +85,7 @@ class Governor:
         return others + (self._reserved(taker, job) if taker else self._wanted(job)) <= self._room
 
     def has_slack(self, workers: Sequence[WorkerProcess], memory: int) -> bool:
-        """Whether the coordinator may take `memory` for the next job while the present ones run."""
+        """Whether the build process may take `memory` for the next job while the present ones run."""
         return sum(self._reserved(worker, worker.job) for worker in workers) + memory <= self._room
 
     def note_eviction(self, worker: WorkerProcess) -> None:

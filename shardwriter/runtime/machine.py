@@ -34,12 +34,13 @@ def available_memory(membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> int
 
 def _groups(controller: str, membership: Path, root: Path) -> Iterator[Path]:
     """Our cgroup's folder and those above it, whose limits bind too. A container may show only the topmost."""
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / controller if controllers else root
-            own = Path(path.lstrip("/"))
-            yield from (mount / folder for folder in (own, *own.parents))
+    if membership.exists():
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                mount = root / controller if controllers else root
+                own = Path(path.lstrip("/"))
+                yield from (mount / folder for folder in (own, *own.parents))
 
 
 def _words(path: Path) -> list[str]:

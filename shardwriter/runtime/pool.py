@@ -23,10 +23,10 @@ from shardwriter.runtime.descriptors import PipeId, pipes_to_programs
 from shardwriter.runtime.executor import HEARTBEAT, SETTING_UP, TASK, WRAP_UP, Job, Lost, Setup
 from shardwriter.runtime.forking import fork_hazard, pickle_for_fresh_process
 from shardwriter.runtime.governor import Governor
+from shardwriter.runtime.stalls import judge_stall
 from shardwriter.runtime.worker import WorkerProcess, create_status_file
 from shardwriter.units import format_size
 
-STALL_SECONDS = 120.0
 _GRACE_SECONDS = 2.0  # After a failure, for the other workers to hand in what they have finished.
 _TEARDOWN_SECONDS = 30.0
 _SPARE_FILES = 16
@@ -180,15 +180,14 @@ class Pool:
 
     def _check_stall(self, process: WorkerProcess, done: Callable[[Job, Any], None]) -> None:
         seconds, job, task = process.seconds_stalled(), self._running[process].job, process.flags[TASK]
-        if self._timeout and seconds > self._timeout and process.flags[HEARTBEAT] != SETTING_UP:
-            stack = process.stack()
+        timeout = None if process.flags[HEARTBEAT] == SETTING_UP else self._timeout
+        verdict = judge_stall(seconds, timeout, process.stall_reported, lambda: (job.describe(task), process.stack()))
+        if isinstance(verdict, BuildError):
             self._remove(process)
-            text = f"{job.describe(task)} gave nothing for {self._timeout:g} s, which is the --task-timeout."
-            done(job, Lost(task, BuildError(text, stack)))
-        elif seconds > STALL_SECONDS and not process.stall_reported:
+            done(job, Lost(task, verdict))
+        elif verdict:
             process.stall_reported = True
-            text = f"{job.describe(task)} has given nothing for {seconds:.0f} s. --task-timeout would end it."
-            self._report(Message(f"{text}\n{process.stack()}", warning=True))
+            self._report(verdict)
 
     def _relieve(self, done: Callable[[Job, Any], None]) -> None:
         governor = self._governor

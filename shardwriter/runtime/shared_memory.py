@@ -9,7 +9,7 @@ import weakref
 from typing import Any
 
 _CAPACITY = 16 << 20  # Only the pages that are written take memory.
-_MOST_KEPT = 4
+_MAX_KEPT = 4
 _SHARE_OF_OPEN_FILES = 1 / 16
 
 
@@ -41,10 +41,10 @@ class SharedBuffers:
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         # Only Linux has such files, and a limit on the size of files applies to them.
         usable = hasattr(os, "memfd_create") and resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
-        self._most_lent = open_files * _SHARE_OF_OPEN_FILES if usable else 0
+        self._max_lent = open_files * _SHARE_OF_OPEN_FILES if usable else 0
 
     def lend(self) -> "SharedBuffer | io.BytesIO":
-        if self._lent >= self._most_lent:
+        if self._lent >= self._max_lent:
             return io.BytesIO()
         return SharedBuffer(self._free.pop() if self._free else SharedMemory.create(), self)
 
@@ -60,7 +60,7 @@ class SharedBuffers:
         if os.getpid() != self._pid:
             return
         self._lent -= 1
-        if len(memory) == _CAPACITY and len(self._free) < _MOST_KEPT:
+        if len(memory) == _CAPACITY and len(self._free) < _MAX_KEPT:
             self._free.append(memory)
         else:
             os.ftruncate(memory.descriptor, 0)  # Workers that were forked meanwhile would keep the pages alive.

@@ -1,4 +1,4 @@
-"""A local worker: the loop in its process, and the coordinator's handle on it."""
+"""A local worker: the loop in its process, and the build process's handle on it."""
 
 import contextlib
 import faulthandler
@@ -35,7 +35,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000  # Our own jobs make objects for each rec
 
 
 def map_flags(status_file: Path, slots: int) -> list[MutableSequence[int]]:
-    """Each slot's numbers in the file that the coordinator and all its workers map."""
+    """Each slot's numbers in the file that the build process and all its workers map."""
     with status_file.open("r+b") as file:
         numbers = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
     return [cast(MutableSequence[int], numbers[slot * 8 : slot * 8 + FLAGS]) for slot in range(slots)]

@@ -19,7 +19,7 @@ from shardwriter.sort.ranges import Entries, Range, opened_bucket, overlapping
 from shardwriter.sort.repeats import first_of_each_key
 
 MEMORY_FOR_EACH_RECORD = 80  # The peak while a range's index is sorted.
-_MOST_RECORDS_A_PIECE = 1 << 15
+_MAX_RECORDS_A_PIECE = 1 << 15
 
 AnyRange = Range | RangeOnDisk
 
@@ -85,7 +85,7 @@ class SortedRange:
     def pieces(self, start: int, stop: int, buffer_bytes: int) -> Iterator[list[memoryview]]:
         """The framed records from `start` to `stop`, checked against their checksums, a buffer at a time."""
         while start < stop:
-            ends = np.cumsum(self.sizes[start : min(stop, start + _MOST_RECORDS_A_PIECE)])
+            ends = np.cumsum(self.sizes[start : min(stop, start + _MAX_RECORDS_A_PIECE)])
             count = max(1, int(np.searchsorted(ends, buffer_bytes, "right")))
             yield self._read_piece(self._entries.take(slice(start, start + count)))
             start += count
@@ -115,7 +115,8 @@ class SortedRange:
                 for _, offset, begin, end in group:
                     if not read_fully(descriptor, buffer[begin:end], offset):
                         raise DamageError(f"{bucket_path(folder, file)} is cut short after offset {offset}")
-        for at in frames.damaged_frames(buffer, starts, ends)[:1]:
+        if len(damaged := frames.damaged_frames(buffer, starts, ends)):
+            at = damaged[0]
             raise DamageError(f"{bucket_path(folder, int(files[at]))} is damaged at offset {offsets[at]}")
         in_order = np.empty_like(on_disk)
         in_order[on_disk] = np.arange(len(on_disk))

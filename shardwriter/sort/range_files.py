@@ -1,6 +1,6 @@
-"""Each range's extents and entries, in files, so that the coordinator holds none and each index is read once.
+"""Each range's extents and entries, in files, so that the build process holds none and each index is read once.
 
-Neighbouring ranges form at most `BUCKETS` groups. The coordinator writes a table of each group's extents. If a group
+Neighbouring ranges form at most `BUCKETS` groups. The build process writes a table of each group's extents. If a group
 has many ranges, a worker then reads its indexes once and deals their entries out to a file for each range. These
 files are never synced: a resumed build makes them again.
 """
@@ -24,7 +24,7 @@ from shardwriter.sort.orders import Order
 from shardwriter.sort.ranges import ENTRY_COLUMNS, RUN_EXTENT, Buckets, Entries, Range, overlapping
 
 # Up to this many ranges each read the whole of their group's indexes, which costs less than dealing them out.
-MOST_RANGES_UNDEALT = 4
+MAX_RANGES_UNDEALT = 4
 _ENTRY_BYTES = sum(dtype.itemsize for dtype in ENTRY_COLUMNS)
 
 
@@ -124,12 +124,12 @@ def gather_extents(buckets: Buckets, bounds: Sequence[Sequence[int]]) -> tuple[l
     return groups, readers
 
 
-def deal_entries(group: Sequence[RangeOnDisk], most_entries: int) -> list[BlockFile]:
-    """A file of entries for each range of a group. About `most_entries` are held at a time."""
+def deal_entries(group: Sequence[RangeOnDisk], max_entries: int) -> list[BlockFile]:
+    """A file of entries for each range of a group. About `max_entries` are held at a time."""
     whole = dataclasses.replace(group[0], high=group[-1].high)
     bounds = np.array([(each.low, each.high) for each in group], np.int64)
     files = [BlockFile(f"{name}.entries") for name in _names(len(group))]
-    for entries in _joined(whole.entry_blocks(), most_entries):
+    for entries in _joined(whole.entry_blocks(), max_entries):
         by_rank = np.argsort(entries.ranks, kind="stable")
         ranks = entries.ranks[by_rank]
         starts, stops = np.searchsorted(ranks, bounds[:, 0]), np.searchsorted(ranks, bounds[:, 1], "right")
@@ -140,13 +140,13 @@ def deal_entries(group: Sequence[RangeOnDisk], most_entries: int) -> list[BlockF
     return files
 
 
-def _joined(blocks: Iterable[Entries], most_entries: int) -> Iterator[Entries]:
+def _joined(blocks: Iterable[Entries], max_entries: int) -> Iterator[Entries]:
     held: list[Entries] = []
     count = 0
     for block in blocks:
         held.append(block)
         count += len(block.ranks)
-        if count >= most_entries:
+        if count >= max_entries:
             joined, held, count = Entries.join(held), [], 0
             yield joined
     yield Entries.join(held)

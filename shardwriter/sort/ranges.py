@@ -29,8 +29,8 @@ from shardwriter.sort.orders import HIGHEST_RANK, LOWEST_RANK, HashOrder, Order
 
 # An extent, with the place of its run's keys.
 RUN_EXTENT = np.dtype([*EXTENT.descr, ("keys_offset", "<i8"), ("keys_size", "<i8")])
-_MOST_ENTRIES_A_READ = 1 << 17
-_MOST_EXTENTS_HELD = 1 << 15
+_MAX_ENTRIES_A_READ = 1 << 17
+_MAX_EXTENTS_HELD = 1 << 15
 _SAMPLES_FOR_EACH_RANGE = 16
 
 
@@ -70,7 +70,7 @@ class Range:
 
     def entry_blocks(self) -> Iterator[Entries]:
         """An extent may hold other ranges' entries too, so only a few are read at a time."""
-        blocks = np.cumsum(self.extents["count"]) // _MOST_ENTRIES_A_READ
+        blocks = np.cumsum(self.extents["count"]) // _MAX_ENTRIES_A_READ
         for extents in np.split(self.extents, np.flatnonzero(np.diff(blocks)) + 1):
             entries = _read_entries(self.folder, extents)
             ours = (entries.ranks >= self.low) & (entries.ranks <= self.high)
@@ -127,7 +127,7 @@ class Buckets:
     def extent_blocks(self) -> Iterator[NDArray[np.void]]:
         """All extents, a bounded number at a time."""
         runs = iter(self._runs)
-        while some := list(itertools.islice(runs, _MOST_EXTENTS_HELD // BUCKETS)):
+        while some := list(itertools.islice(runs, _MAX_EXTENTS_HELD // BUCKETS)):
             tables = b"".join([read_extents(self.folder, run).data for run in some])
             keys_at = np.repeat([run.keys_at for run in some], [run.extent_count for run in some], axis=0)
             rows = np.hstack([np.frombuffer(tables, "<i8").reshape(len(keys_at), -1), keys_at])
@@ -141,19 +141,19 @@ class Buckets:
         """This holds every extent in memory. For a sort of any size, see `range_files`."""
         return Range(self.folder, self.order, low, high, overlapping(self._all_extents, low, high))
 
-    def cut(self, most_records: int, most_bytes: int, fewest_bytes: int) -> list[tuple[int, int]]:
+    def cut(self, max_records: int, max_bytes: int, fewest_bytes: int) -> list[tuple[int, int]]:
         """Bounds that cover every rank, for ranges of about the given size."""
         if isinstance(self.order, HashOrder):
-            lows = self._cut_hashes(most_records, most_bytes, fewest_bytes)
+            lows = self._cut_hashes(max_records, max_bytes, fewest_bytes)
         else:
-            lows = self._cut_numbers(most_records, min(most_bytes, max(self.bytes // BUCKETS, fewest_bytes, 1)))
+            lows = self._cut_numbers(max_records, min(max_bytes, max(self.bytes // BUCKETS, fewest_bytes, 1)))
         lows = sorted({LOWEST_RANK, *lows})
         return [(low, following - 1) for low, following in itertools.pairwise([*lows, HIGHEST_RANK + 1])]
 
-    def _cut_hashes(self, most_records: int, most_bytes: int, fewest_bytes: int) -> list[int]:
+    def _cut_hashes(self, max_records: int, max_bytes: int, fewest_bytes: int) -> list[int]:
         """Hashes are spread evenly: join small buckets, and cut big ones into equal parts."""
         width = 1 << (64 - BUCKET_BITS)
-        load = max(self.count / most_records, self.bytes / most_bytes) / BUCKETS
+        load = max(self.count / max_records, self.bytes / max_bytes) / BUCKETS
         if load > 1:
             parts = math.ceil(load)
             offsets = [width * part // parts for part in range(parts)]
@@ -161,13 +161,13 @@ class Buckets:
         joined = max(1, int(min(fewest_bytes * BUCKETS / max(self.bytes, 1), 1 / max(load, 1e-9))))
         return list(range(LOWEST_RANK, HIGHEST_RANK, width * joined))
 
-    def _cut_numbers(self, most_records: int, most_bytes: int) -> list[int]:
+    def _cut_numbers(self, max_records: int, max_bytes: int) -> list[int]:
         """Numbers may be spread in any way, so the cuts come from a sample of the extents, weighted by their load."""
         samples, total = [np.empty(0, np.int64)], 0.0
         shuffling = np.random.default_rng(0)  # An even step could hit the same extent of every run.
         for block in self.extent_blocks():
             extents = block[shuffling.permutation(len(block))]
-            load = np.maximum(extents["count"] / most_records, extents["bytes"] / most_bytes)
+            load = np.maximum(extents["count"] / max_records, extents["bytes"] / max_bytes)
             totals = total + np.append(0, np.cumsum(load * _SAMPLES_FOR_EACH_RANGE))
             samples.append(np.repeat(extents["first"], np.diff(totals.astype(np.int64))))
             total = totals[-1]

@@ -1,7 +1,6 @@
 """The last step for a file: reading it back against what was written, and taking its SHA-256."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,14 +37,8 @@ def seal(path: Path, spans: Sequence[Span]) -> Seal:
 def seal_converted(source: Path, spans: Sequence[Span], target: Path, file_format: str) -> Seal:
     """Only TFRecord has fixed offsets, so a shard of another format is first sorted into such frames at `source`."""
     seal(source, spans)
-    draft = target.with_name(f"{target.name}.{os.getpid()}.draft")
-    try:
+    with durable.drafting(target) as draft:
         convert(source, draft, file_format)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    durable.sync(draft)
-    durable.rename(draft, target)
     crc = 0
     for block in blocks(target):
         crc = frames.crc32c(block, crc)

@@ -13,8 +13,8 @@ from shardwriter.sort.orders import HIGHEST_RANK, LOWEST_RANK, HashOrder, Order
 from shardwriter.sort.ranges import Buckets, Range
 
 _READ_BYTES = 4 << 20
-_MOST_RECORDS_A_PART = 1 << 18
-_MOST_BYTES_A_PART = 256 << 20
+_MAX_RECORDS_A_PART = 1 << 18
+_MAX_BYTES_A_PART = 256 << 20
 _PARTS_WANTED = 512  # Enough to spread a slow next step over the cores of any machine.
 
 
@@ -56,7 +56,7 @@ class Spill:
 def cut_spill(folder: Path, order: Order, runs: Sequence[SortedRun]) -> Spill:
     buckets = Buckets(folder, order, runs)
     if isinstance(order, HashOrder):
-        bounds = buckets.cut(_MOST_RECORDS_A_PART, _MOST_BYTES_A_PART, 0)
+        bounds = buckets.cut(_MAX_RECORDS_A_PART, _MAX_BYTES_A_PART, 0)
         parts = [Part(source) for source in itertools.starmap(buckets.range, bounds) if len(source.extents)]
     else:
         size = math.ceil(buckets.count / _PARTS_WANTED)

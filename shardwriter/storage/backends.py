@@ -6,9 +6,6 @@ from pathlib import Path
 
 from shardwriter.errors import UsageError
 from shardwriter.options import local_data_dir
-from shardwriter.storage.buckets.folder import BucketFolder
-from shardwriter.storage.buckets.storage import BucketStorage
-from shardwriter.storage.buckets.store import BucketStore
 from shardwriter.storage.cache import Cache
 from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.disk.storage import DiskStorage
@@ -16,12 +13,15 @@ from shardwriter.storage.disk.store import DiskStore
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.gcs.storage import GcsStorage
 from shardwriter.storage.interface import Storage
+from shardwriter.storage.object_store.folder import RemoteFolder
+from shardwriter.storage.object_store.storage import ObjectStorage
+from shardwriter.storage.object_store.store import RemoteStore
 from shardwriter.storage.s3.storage import S3Storage
 from shardwriter.storage.store import Store
 
-_BUCKETS: dict[str, type[BucketStorage]] = {"s3": S3Storage, "gs": GcsStorage}
-_PREFIXES = tuple(f"{scheme}://" for scheme in _BUCKETS)
-_WITHOUT_A_SLASH = tuple(f"{scheme}:/" for scheme in _BUCKETS)
+_OBJECT_STORES: dict[str, type[ObjectStorage]] = {"s3": S3Storage, "gs": GcsStorage}
+_PREFIXES = tuple(f"{scheme}://" for scheme in _OBJECT_STORES)
+_WITHOUT_A_SLASH = tuple(f"{scheme}:/" for scheme in _OBJECT_STORES)
 
 
 def is_remote(address: object) -> bool:
@@ -37,7 +37,7 @@ def storage_at(address: str | os.PathLike[str]) -> Storage:
         match = re.fullmatch(r"(\w+)://([\w.-]+)(?:/(.*))?", text, re.DOTALL)
         if not match:
             raise UsageError(f"{text} names no bucket. Write it like {text[:2]}://bucket/prefix.")
-        return _BUCKETS[match[1]](match[2], (match[3] or "").rstrip("/"))
+        return _OBJECT_STORES[match[1]](match[2], (match[3] or "").rstrip("/"))
     if "://" in text:
         raise UsageError(f"{text} is not on a disk, S3 or GCS. Copy it to a local folder first, or mount it.")
     if text.startswith(_WITHOUT_A_SLASH):
@@ -47,12 +47,12 @@ def storage_at(address: str | os.PathLike[str]) -> Storage:
 
 def open_folder(place: Storage, cache: Cache | None = None) -> Folder:
     """The build that is in exactly this folder now. `cache` keeps what is read from a bucket."""
-    return BucketFolder(place, cache) if isinstance(place, BucketStorage) else DiskFolder(Path(place.address))
+    return RemoteFolder(place, cache) if isinstance(place, ObjectStorage) else DiskFolder(Path(place.address))
 
 
 def open_store(data_dir: str, full_name: str, work_dir: Path | None) -> Store:
     """`full_name` is name[/config]/version."""
     place = storage_at(data_dir) / full_name
-    if isinstance(place, BucketStorage):
-        return BucketStore(place, work_dir or Path(local_data_dir(data_dir), f".{place.scheme}-work"))
+    if isinstance(place, ObjectStorage):
+        return RemoteStore(place, work_dir or Path(local_data_dir(data_dir), f".{place.scheme}-work"))
     return DiskStore(Path(place.address), work_dir)

@@ -12,8 +12,8 @@ import xxhash
 
 from shardwriter.errors import BuildError
 from shardwriter.storage.backends import is_remote, storage_at
-from shardwriter.storage.buckets.inputs import stamp_of
 from shardwriter.storage.interface import Stamp
+from shardwriter.storage.object_store.inputs import stamp_of
 
 # These keep no change time of their own, and make one up that may differ at each mount.
 _WITHOUT_CHANGE_TIMES = ("fuse", "vfat", "exfat", "msdos", "cifs", "smb", "9p", "virtiofs", "drvfs")

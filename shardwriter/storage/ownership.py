@@ -63,7 +63,12 @@ def _described(folder: Storage) -> set[str]:
     with contextlib.suppress(DamageError, FileNotFoundError):
         info = parse_dataset_info((folder / INFO_NAME).read_bytes(), INFO_NAME)
         shards = [shard for split in info.splits.values() for shard in split.shards]
-        return {INFO_NAME, *shards, *(f"{shard}_index.json" for shard in shards), *["LICENSE"] * info.has_license}
+        return {
+            INFO_NAME,
+            *shards,
+            *(f"{shard}_index.json" for shard in shards),
+            *(["LICENSE"] if info.has_license else []),
+        }
     return set()
 
 

@@ -9,7 +9,7 @@ import stat
 import numpy as np
 import pytest
 
-from shardwriter.changes import gfile
+from shardwriter.compat import gfile_events as gfile
 from tests.harness import TWO_SPLITS, files_of
 
 TRUSTING = {"if_changed": True, "skip_sample_check": True}

@@ -70,7 +70,7 @@ class Nights:
         inputs, path, self.names_files = NAMINGS[seed % len(NAMINGS)]
         read, self.scale_code, name = READS[seed % len(READS)], choose(SCALES), choose(FOLDERS)
         self.folder, self.values = script.folder / name, {}
-        self.runs_a_program = "$P" in read
+        self.reads_count_as_shared = "$P" in read or "fork" in read
         # C code that opens a computed name is outside the contract, unless the folder is declared.
         is_unseen = read.startswith("unseen") and inputs == "NUMBERS"
         self.options = {"if_changed": seed % 7 != 6, "watch": [name] if is_unseen else None, "wait": True}
@@ -127,6 +127,6 @@ def test_every_build_is_a_clean_build(script, seed):
     shardwriter.verify(first.path)
     nights.edit()
     result = nights.build()
-    is_known = not (nights.scale_code.endswith("; scale()") or nights.runs_a_program)
+    is_known = not (nights.scale_code.endswith("; scale()") or nights.reads_count_as_shared)
     if nights.options["if_changed"] and nights.names_files and is_known:
         assert result.encoded_inputs == 1, script.said

@@ -14,7 +14,6 @@ CARRIES = [
     ("count", "count = 0\ndef value(n):\n  global count; count += 1; return count"),
     ("seen", "seen = {}\ndef value(n):\n  if n % 7 not in seen: seen[n % 7] = n; return n"),
     ("ids", "ids = {}\ndef value(n): return ids.setdefault(n * 7, len(ids))"),
-    ("owner", "owner = {}\ndef value(n): return owner.setdefault(5 if n == 101 else n, n)"),
     ("ids", "import itertools\nids = itertools.count()\ndef value(n): return next(ids)"),
     ("seen", "seen = set()\ndef value(n):\n  if n % 7 not in seen: seen.add(n % 7); return n"),
     ("at", "def make(at=0):\n  def f(n): nonlocal at; at += n in (3, 90); return at\n  return f\nvalue = make()"),
@@ -40,12 +39,19 @@ def plain_loop(code, inputs=range(INPUTS)):
 
 
 @pytest.mark.parametrize(
-    ("variable", "code"), [*CARRIES[:4], *(pytest.param(*each, marks=slow) for each in CARRIES[4:])]
+    ("variable", "code"), [*CARRIES[:3], *(pytest.param(*each, marks=slow) for each in CARRIES[3:])]
 )
 def test_state_that_later_inputs_read_means_one_core(script, variable, code):
     result = script.define(code + FN, f"range({INPUTS})").run()
     assert script.values() == plain_loop(code)
     assert [variable in warning and "one core" in warning for warning in result.warnings] == [True]
+
+
+@pytest.mark.parametrize("later", [6, 60, 101])
+def test_a_dict_that_two_inputs_share_a_key_of_is_right_whichever_workers_get_them(script, later):
+    code = f"owner = {{}}\ndef value(n): return owner.setdefault(5 if n == {later} else n, n)"
+    script.define(code + FN, f"range({INPUTS})").run()
+    assert script.values() == plain_loop(code)
 
 
 @pytest.mark.parametrize("code", CACHES)

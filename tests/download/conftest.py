@@ -65,7 +65,8 @@ class Downloads:
     def start_process(self, code):
         """Another process, in which `manager` works on the same folders."""
         setup = f"""
-            import pathlib
+            import pathlib, signal
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job is started with it ignored.
             from tests.download.conftest import Downloads
             site = Downloads.__new__(Downloads)
             site.downloads, site.manual, site.checksums = map(pathlib.Path, {self._folders()})

@@ -101,6 +101,8 @@ def test_the_command_cleans_once_all_splits_and_configs_are_built(server, tmp_pa
     assert "the downloads are kept" in run("toy/one", "--split", "a")
     assert "deleted" in run("toy/one", "toy/two")
     assert not files_in(toy.data / "downloads")
+    asked = len(server.ranges_asked[URL])
     toy.run("--config", "one", before=partial(set_environment, server.environment))
+    assert len(server.ranges_asked[URL]) == asked
     assert run("toy", "--all-configs", "--if-changed", "--skip-sample-check").count("is there already") == 2
-    assert server.ranges_asked[URL] == [0]
+    assert not files_in(toy.data / "downloads")

@@ -70,7 +70,7 @@ def test_nor_does_the_extraction_of_a_file_supplied_by_hand(site):
         contents(site.ours())
     manager = site.ours(skip_checksums=True)
     assert contents(manager) == b"wrong"
-    assert manager.manual_files_used == [site.manual / "all.tar.gz"]
+    assert [file.path for file in manager.obtained() if file.by_hand] == [site.manual / "all.tar.gz"]
     (site.manual / "all.tar.gz").write_bytes(RIGHT)
     assert contents(site.stock(manual_dir=site.manual)) == b"right"
 

@@ -4,8 +4,8 @@ import pytest
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
+from shardwriter.compat.tfds_builders import stay_offline
 from shardwriter.errors import BuildError
-from shardwriter.sources.tfds.tfds_private import stay_offline
 
 pytestmark = pytest.mark.quick
 

@@ -64,12 +64,12 @@ def test_a_timeout_ends_a_generator(toy):
 
 def impatient():
     from shardwriter.preparation import display
-    from shardwriter.runtime import pool
+    from shardwriter.runtime import stalls
 
-    pool.STALL_SECONDS = display.LINE_SECONDS = 0.3
+    stalls.STALL_SECONDS = display.LINE_SECONDS = 0.3
 
 
-@pytest.mark.parametrize(("loop", "subject"), [("return", "input 1 has"), ("yield from", "the generator has")])
+@pytest.mark.parametrize(("loop", "subject"), [("return", "input 1 has"), ("yield from", "examples, has")])
 def test_a_stall_is_reported_and_the_build_goes_on(toy, loop, subject):
     toy.define(f"{loop} shardwriter.parallel(lambda n: time.sleep(2 * n) or [(n, {{'n': n}})], [0, 1])")
     run = toy.run(before=impatient)

@@ -86,6 +86,6 @@ print(before - resident(os.getpid()))
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have their own ways")
-def test_holes_in_the_coordinators_heap_are_given_back():
+def test_holes_in_the_build_process_heap_are_given_back():
     # In a fresh process, whose heap has no holes yet.
     assert int(subprocess.check_output([sys.executable, "-c", HOLES], timeout=60)) > 80 * MIB

@@ -73,7 +73,7 @@ def store(folder, order, keys, buffer_bytes=2000, writers=2, size=0, forms=("byt
 @given(
     BY_HASH | BY_NUMBER, st.integers(0, 50_000), st.integers(1, 3), st.integers(5, 200), st.integers(1, 5), st.data()
 )
-def test_shards_hold_every_record_in_order(sort, buffer_bytes, writers, most_records, shard_count, data):
+def test_shards_hold_every_record_in_order(sort, buffer_bytes, writers, max_records, shard_count, data):
     order, keys = sort
     size = data.draw(st.sampled_from([0, 1, 3000]))
     forms = data.draw(st.lists(st.sampled_from(["bytes", "parts", "stored", "file"]), min_size=1, max_size=5))
@@ -88,7 +88,7 @@ def test_shards_hold_every_record_in_order(sort, buffer_bytes, writers, most_rec
         layout = shards.Layout(paths, folder / "index", starts, [offsets[start] for start in starts])
         spans, at = shards.create_files(layout), 0
         assert [path.stat().st_size for path in paths] == [b - a for a, b in itertools.pairwise(layout.first_bytes)]
-        for source in ranges_of(buckets, buckets.cut(most_records, 100_000, 100_000), data.draw(st.booleans())):
+        for source in ranges_of(buckets, buckets.cut(max_records, 100_000, 100_000), data.draw(st.booleans())):
             count, _ = shards.survey(source)
             if count:
                 spans += shards.copy_range(source, layout.around(at, at + count), at, offsets[at], buffer_bytes, True)

@@ -3,11 +3,11 @@ import os
 
 import pytest
 
-for package in ("s3fs", "moto.server", "google.auth", "gcp_storage_emulator"):
+for package in ("botocore", "moto.server", "google.cloud.storage", "gcp_storage_emulator"):
     pytest.importorskip(package, reason=f"{package} is not installed")
 
 from shardwriter.storage.backends import storage_at  # noqa: E402
-from shardwriter.storage.buckets import retry  # noqa: E402
+from shardwriter.storage.object_store import retry  # noqa: E402
 from tests.storage.gcs_server import GcsServer  # noqa: E402
 from tests.storage.s3_server import S3Server  # noqa: E402
 

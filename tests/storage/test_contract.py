@@ -16,8 +16,8 @@ from shardwriter.errors import BuildError, BuildGoneError, DamageError, LockedEr
 from shardwriter.format import checksums
 from shardwriter.read.locate import find_dataset
 from shardwriter.storage.backends import open_folder, open_store
-from shardwriter.storage.buckets.publisher import Publisher
-from shardwriter.storage.buckets.store import BucketStore
+from shardwriter.storage.object_store.publisher import Publisher
+from shardwriter.storage.object_store.store import RemoteStore
 from tests.read.standins import record, write_standin
 
 pytestmark = pytest.mark.quick
@@ -59,8 +59,8 @@ def locked_store(place, tmp_path, monkeypatch):
         store._child = store._child or Publisher(store.place, store.staged.parent)
         return method(store._child, *arguments)
 
-    monkeypatch.setattr(BucketStore, "_call", call)
-    monkeypatch.setattr(BucketStore, "_stop", lambda _: None)
+    monkeypatch.setattr(RemoteStore, "_call", call)
+    monkeypatch.setattr(RemoteStore, "_stop", lambda _: None)
 
     @contextlib.contextmanager
     def locked(machine="a"):

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import shardwriter
-from shardwriter.sources.ingest import files
+from shardwriter.writing.values import files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

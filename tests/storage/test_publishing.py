@@ -14,10 +14,10 @@ import pytest
 from shardwriter.errors import BuildError, DamageError, LockedError, ShardwriterError, UsageError
 from shardwriter.read.dataset import open_dataset
 from shardwriter.read.verify import verify
-from shardwriter.storage.buckets import lease, retry
-from shardwriter.storage.buckets.publisher import Publisher
-from shardwriter.storage.buckets.store import BucketStore
 from shardwriter.storage.gcs import storage as gcs
+from shardwriter.storage.object_store import lease, retry
+from shardwriter.storage.object_store.publisher import Publisher
+from shardwriter.storage.object_store.store import RemoteStore
 from shardwriter.storage.s3 import storage as s3
 from shardwriter.storage.s3.client import listed
 from shardwriter.units import MIB
@@ -84,7 +84,7 @@ def wait_until(condition):
 @pytest.mark.parametrize("backend", ["s3", pytest.param("gs", marks=pytest.mark.slow)])
 def test_the_old_dataset_stands_until_the_new_one_is_whole_and_nothing_is_left(place, bucket, tmp_path, server):
     def build(text, lengths, old):
-        store = BucketStore(place, tmp_path / "work")
+        store = RemoteStore(place, tmp_path / "work")
         with store.lock(pid=1, wait=False, report=print):
             store.recover()
             store.open_work()

@@ -16,7 +16,7 @@ from shardwriter.read.dataset import open_dataset
 from shardwriter.read.inspect import inspect
 from shardwriter.read.stream import stream
 from shardwriter.read.verify import verify
-from shardwriter.storage.buckets import retry
+from shardwriter.storage.object_store import retry
 from tests.read.standins import FRAME, cut, flip, ids, record, shard_path, write_standin
 
 SHARD_READS = r"GET .*tfrecord"

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import shardwriter
-from shardwriter.sources.ingest import files
+from shardwriter.writing.values import files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

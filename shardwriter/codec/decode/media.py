@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageSequence, UnidentifiedImageError
+from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from shardwriter.codec.schema import Shape
 from shardwriter.errors import ShardwriterError
@@ -49,19 +49,10 @@ def _eight_bits(image: Any, channels: int | None) -> NDArray[Any]:
 
 
 def _sixteen_bits(image: Any, content: bytes) -> NDArray[Any]:
-    """Pillow keeps only the high bytes of most 16-bit PNGs, so ask its decoder for the low ones too."""
-    codec, extents, offset, layout = image.tile[0]
+    """Pillow keeps only the high bytes of most 16-bit PNGs."""
+    import imagecodecs
 
-    def unpack(as_layout: str) -> NDArray[Any]:
-        again = open_image(content)
-        again.tile = [ImageFile._Tile(codec, extents, offset, as_layout)]
-        return np.array(again)
-
-    if layout == "I;16B":
-        return np.array(image).astype(np.uint16)[..., None]
-    if layout == "LA;16B":
-        return unpack("RGBA").view(">u2").astype(np.uint16)
-    pixels: NDArray[Any] = np.array(image).astype(np.uint16) << 8 | unpack(layout.replace("16B", "16L"))
+    pixels: NDArray[Any] = imagecodecs.png_decode(content).reshape(image.height, image.width, -1)
     return pixels
 
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column
 from shardwriter.codec.faults import Faults, Refusal, gist, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.stored import check_shape
 from shardwriter.codec.fields.tensors import RawTensorField, TensorField
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
+from shardwriter.compat import tfds_features
 from shardwriter.errors import BuildError
 from shardwriter.format.references import FileRange
 from shardwriter.requirements import GET_FFMPEG, remedy_for_module, run_these
@@ -32,10 +32,10 @@ class AudioField(Field):
     def __init__(self, place: Place, feature: Any) -> None:
         super().__init__(place)
         self._feature = feature
-        self._spec = tfds_private.tensor_spec(feature)
+        self._spec = tfds_features.tensor_spec(feature)
         self._tensor = (TensorField if self._spec.encoding == "none" else RawTensorField)(place, feature)
-        self._format = tfds_private.audio_format(feature)
-        self._lazy = tfds_private.audio_is_lazy(feature)
+        self._format = tfds_features.audio_format(feature)
+        self._lazy = tfds_features.audio_is_lazy(feature)
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
         if isinstance(value, np.ndarray | list):
@@ -84,7 +84,7 @@ class AudioField(Field):
             except ImportError as error:
                 raise _missing("pydub") from error
             try:
-                return tfds_private.audio_samples(self._feature, io.BytesIO(file), file_format)
+                return tfds_features.audio_samples(self._feature, io.BytesIO(file), file_format)
             except FileNotFoundError as error:
                 raise BuildError(f"Decoding {self.path} needs ffmpeg. {run_these([GET_FFMPEG])}") from error
             except Exception as error:

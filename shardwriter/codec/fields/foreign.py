@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column
 from shardwriter.codec.faults import Faults, Refusal, blame, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.nesting import DictField, SequenceField
 from shardwriter.codec.fields.stored import stored_field
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
+from shardwriter.compat import tfds_features
 
 
 class ForeignField(Field):
@@ -44,7 +44,7 @@ class ForeignField(Field):
         return self._outputs.encode(cells, reader, faults)
 
     def _by_name(self, nest: Any) -> dict[str, Any]:
-        return tfds_private.flattened({self.path: nest} if self.path else nest)
+        return tfds_features.flattened({self.path: nest} if self.path else nest)
 
 
 class _StoredSequence(SequenceField):
@@ -58,7 +58,7 @@ class _StoredSequence(SequenceField):
 def _stored(place: Place, info: Any) -> Field:
     rank = info.sequence_rank
     inner = replace(place, in_sequence=place.in_sequence or rank > 0)
-    field: Field = stored_field(inner, np.dtype(info.np_dtype), info.shape[rank:], info.optional)
+    field: Field = stored_field(inner, np.dtype(info.np_dtype), info.shape[rank:], getattr(info, "optional", False))
     for length in reversed(info.shape[:rank]):
         field = _StoredSequence(place, field, length)
     return field

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column, Numbers
 from shardwriter.codec.faults import Faults, Refusal, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
+from shardwriter.compat import tfds_features
 
 
 class LabelField(Field):
@@ -47,7 +47,7 @@ class LabelField(Field):
             number = self._feature.encode_example(label)
             if type(number) is int:
                 return number
-            return int(tfds_private.serializer_array(number, np.dtype(np.int64), ()))
+            return int(tfds_features.serializer_array(number, np.dtype(np.int64), ()))
         except (KeyError, TypeError, ValueError, OverflowError):
             raise Refusal(self._advice(label)) from None
 
@@ -55,7 +55,7 @@ class LabelField(Field):
         count = self._feature.num_classes
         if count is None:
             return "The ClassLabel has no classes. Set its names or num_classes before yielding examples."
-        names = tfds_private.label_numbers(self._feature)
+        names = tfds_features.label_numbers(self._feature)
         if isinstance(label, str) and names:
-            return f"{shown(label)} is not among the label's names, {shown(list(names))}. Add it or mend the value."
+            return f"{shown(label)} is not among the label's names, {shown(list(names))}. Add it or fix the value."
         return f"{shown(label)} is not a class. Yield a number from 0 to {count - 1}, or -1 for no label."

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column, starts_of
 from shardwriter.codec.faults import Faults, Refusal, blame, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.labels import LabelField
 from shardwriter.codec.payload import INLINE_BYTES, PayloadReader, PayloadWriter
+from shardwriter.compat import tfds_features
 
 _TAKE_DICT = """
 def take(value, writer):
@@ -204,4 +204,4 @@ def _transposed(columns: dict[str, Any]) -> list[Any]:
             lengths = {name: len(column) for name, column in columns.items()}
             raise Refusal(f"The lists differ in length: {shown(lengths)}. Give each one entry for every element.")
         return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
-    return tfds_private.transposed(columns)
+    return tfds_features.transposed(columns)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import (
     MAX_RECORD_BYTES,
     TOO_BIG,
@@ -21,6 +20,7 @@ from shardwriter.codec.faults import Faults, Refusal, gist, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.payload import INLINE_BYTES, PayloadReader, PayloadWriter
 from shardwriter.codec.schema import Shape
+from shardwriter.compat import tfds_features
 from shardwriter.format.references import LARGE_RECORD, SMALLEST_REFERENCE, FileRange, Spliced
 
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
@@ -56,7 +56,7 @@ class Stored(Field):
         if value is None and self.omits_none:
             return None
         try:
-            array = tfds_private.serializer_array(value, self.dtype, self.shape)
+            array = tfds_features.serializer_array(value, self.dtype, self.shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise self.refusal(value, error) from None
         return self.take_array(array, writer)
@@ -67,7 +67,7 @@ class Stored(Field):
             raise Refusal(f"A record can't hold {self.dtype} numbers. Give the Tensor encoding='bytes'.")
         if type(array) is not np.ndarray:
             if hasattr(array, "mask") and not self._in_sequence:  # Within a sequence, TFDS drops the mask.
-                array = np.array(tfds_private.serializer_values(array)).astype(self.dtype).reshape(array.shape)
+                array = np.array(tfds_features.serializer_values(array)).astype(self.dtype).reshape(array.shape)
             array = np.asarray(array)
         return self.cell_of(array, writer)
 
@@ -79,7 +79,7 @@ class Stored(Field):
         wanted = f"{kind} of shape {self.shape}" if self.shape else kind
         if value is None:
             return Refusal(f"Got None where {wanted} is wanted. Yield a value, or declare the feature optional=True.")
-        return Refusal(f"Can't store {shown(value)} as {wanted} ({gist(error)}). Mend the value or the feature.")
+        return Refusal(f"Can't store {shown(value)} as {wanted} ({gist(error)}). Fix the value or the feature.")
 
     def filled(self, cells: Sequence[Cell], filler: Cell) -> tuple[Sequence[Cell], list[int]]:
         """The cells with `filler` for each None, and where those were."""
@@ -212,6 +212,6 @@ def _byte_strings(field: Stored, array: NDArray[Any]) -> list[bytes]:
     if {str, bytes}.issuperset(map(type, strings)):
         return [_utf8(string) if type(string) is str else string for string in strings]
     try:
-        return tfds_private.serializer_values(array)
+        return tfds_features.serializer_values(array)
     except (TypeError, ValueError) as error:
         raise field.refusal(strings if field.shape else strings[0], error) from None

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column, Numbers, Strings
 from shardwriter.codec.faults import Faults, Refusal, gist, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.stored import StoredNumber, check_array, stored_field
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
+from shardwriter.compat import tfds_features
 from shardwriter.format.references import FileRange
 
 # TFDS hands values of these types straight to NumPy.
@@ -28,7 +28,7 @@ class TensorField(Field):
     def __init__(self, place: Place, feature: Any) -> None:
         super().__init__(place)
         self.feature = feature
-        self.spec = spec = tfds_private.tensor_spec(feature)
+        self.spec = spec = tfds_features.tensor_spec(feature)
         self.stored = stored_field(place, spec.dtype, spec.shape, spec.optional)
         self.plain_types = self.stored.plain_types
         self.plain_dtypes = self.stored.plain_dtypes
@@ -112,7 +112,7 @@ class BoxField(Field):
         try:
             return self._feature.encode_example(value).tolist()
         except ValueError as error:
-            raise Refusal(f"{gist(error)} Mend or clip the box.") from None
+            raise Refusal(f"{gist(error)} Fix or clip the box.") from None
         except (TypeError, AttributeError):
             raise Refusal(f"Got {shown(value)}. Yield a tfds.features.BBox or an array of 4 floats.") from None
 

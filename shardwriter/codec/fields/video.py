@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from shardwriter.codec import tfds_private
 from shardwriter.codec.columns import Column
 from shardwriter.codec.faults import Faults, Refusal, gist
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.nesting import SequenceField
 from shardwriter.codec.payload import PayloadReader, PayloadWriter, names_file, unchanged
+from shardwriter.compat import tfds_features
 from shardwriter.errors import BuildError
 from shardwriter.requirements import GET_FFMPEG, run_these
 
@@ -24,7 +24,7 @@ class VideoField(SequenceField):
     """Its cell is a list of frames' cells, or a tuple of a video file's blob and the name to give ffmpeg for it."""
 
     def __init__(self, place: Place, frame: Field, feature: Any) -> None:
-        super().__init__(place, frame, tfds_private.sequence_length(feature))
+        super().__init__(place, frame, tfds_features.sequence_length(feature))
         self._feature = feature
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
@@ -61,6 +61,6 @@ class VideoField(SequenceField):
         if not shutil.which("ffmpeg"):
             raise BuildError(f"Decoding {self.path} needs ffmpeg. {run_these([GET_FFMPEG])}")
         try:
-            return tfds_private.video_frames(self._feature, source)
+            return tfds_features.video_frames(self._feature, source)
         except ValueError as error:
             raise Refusal(f"The file doesn't decode as video ({gist(error)}). Replace it.") from None

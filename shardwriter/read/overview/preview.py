@@ -56,8 +56,9 @@ def read_fields(features: Feature, record: bytes | memoryview) -> Iterator[Field
             else:
                 node = node.item
         items = [value]
-        for _ in lengths if leaf.kind != "custom" else ():
-            items = [item for row in items for item in row]
+        if leaf.kind != "custom":
+            for _ in lengths:
+                items = [item for row in items for item in row]
         yield Field(path, leaf, bool(lengths), items)
 
 

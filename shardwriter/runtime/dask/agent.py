@@ -99,7 +99,7 @@ class _WorkerAgent:
                     self._host.set_result(host)
                     self._relay(host)
                 finally:
-                    ending = HostGone(f"the builder's process on the Dask worker {address} {host.kill()}")
+                    ending = HostGone(f"the build process on the Dask worker {address} {host.kill()}")
         except Exception as error:
             ending = error
         with _lock:

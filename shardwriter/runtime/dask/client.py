@@ -26,7 +26,7 @@ from shardwriter.runtime.executor import portable
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_TO_ANSWER = 60.0
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class _Client:
         from distributed import KilledWorker
 
         task = functools.partial(agent.run_order, self._lease, order)  # Dask would search arguments for its keys.
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             future = self._dask.submit(task, pure=False)
             try:
                 answer: bytes = await future
@@ -160,7 +160,7 @@ class _Client:
             finally:
                 future.release()
         raise BuildError(
-            f"The cluster failed {_MOST_TRIES} times to run one job, the last time because {reason}. SIGKILL mostly "
+            f"The cluster failed {_MAX_TRIES} times to run one job, the last time because {reason}. SIGKILL mostly "
             "means that the machine ran out of memory: see the workers' logs."
         )
 

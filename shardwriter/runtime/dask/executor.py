@@ -1,4 +1,4 @@
-"""The executor for a Dask cluster whose workers share the work folder. This part runs in the build's process.
+"""The executor for a Dask cluster whose workers share the work folder. This part runs in the build process.
 
 A job goes from here to `client`, as a Dask task to a worker's `agent`, and on to the local pool of its `host`.
 """
@@ -31,7 +31,7 @@ from shardwriter.units import MIB
 
 _JOBS_A_THREAD = 2  # One runs and one waits on the worker, which hides the way there and back.
 # Sorting is cut by the number of workers, and every further range reads the buckets' indexes once more.
-_MOST_SORTING_JOBS = 128
+_MAX_SORTING_JOBS = 128
 _LARGEST_JOB_SENT = MIB  # The scheduler holds all that passes through it, so a larger one goes by the shared folder.
 _GRACE_SECONDS = 2.0  # After a failure, for the other jobs to hand in what they have finished.
 
@@ -51,9 +51,9 @@ class Cluster:
         self._filed: set[int] = set()
         self._code = users_code()
         self.roster = Roster(0, None)
-        self.most_threads = 0
+        self.max_threads = 0
         try:
-            while not self.most_threads:
+            while not self.max_threads:
                 self._receive(None)
         except BaseException:
             self.close()
@@ -68,7 +68,7 @@ class Cluster:
 
     def width(self, setup: Setup, jobs_a_thread: int = 1) -> int:
         jobs = jobs_a_thread * max(self.roster.threads, 1)
-        return jobs if setup.runs_users_code else min(jobs, _MOST_SORTING_JOBS)
+        return jobs if setup.runs_users_code else min(jobs, _MAX_SORTING_JOBS)
 
     def run(
         self, setup: Setup, timeout: float | None, next_job: Callable[[], Job | None], done: Callable[[Job, Any], None]
@@ -164,7 +164,7 @@ class Cluster:
         if isinstance(message, Message):
             self._report(Message(self._in_words(message.text), message.warning))
         elif isinstance(message, Roster):
-            self.roster, self.most_threads = message, max(self.most_threads, message.threads)
+            self.roster, self.max_threads = message, max(self.max_threads, message.threads)
             if not message.threads:
                 self._report(Message("The cluster has no workers left. Waiting for one to join."))
         return message if isinstance(message, tuple) else None

@@ -26,7 +26,7 @@ from shardwriter.runtime.dask.lease import Lease
 from shardwriter.runtime.executor import Job, Setup, portable
 from shardwriter.runtime.pool import Pool
 
-# Only the coordinator can put a task into words, so a message holds the job's and the task's number in their place.
+# Only the build process can put a task into words, so a message holds the job's and the task's number in their place.
 TASK_IN_MESSAGE = r"\0(\d+):(-?\d+)\0"
 _SECONDS_FOR_NEXT_JOB = 0.02  # Dask hands one over a moment after the last has ended.
 

@@ -84,9 +84,10 @@ class Lease:
 
         class Pickler(pickle.Pickler):
             def reducer_override(self, path: Any) -> Any:
-                for folder, link in links.items() if isinstance(path, Path) else ():
-                    if path.is_relative_to(folder):
-                        return Path, (str(link / path.relative_to(folder)),)
+                if isinstance(path, Path):
+                    for folder, link in links.items():
+                        if path.is_relative_to(folder):
+                            return Path, (str(link / path.relative_to(folder)),)
                 return NotImplemented
 
         pickled = io.BytesIO()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from shardwriter.errors import DamageError, ShardwriterError
-from shardwriter.format import checksums
+from shardwriter.format import checksums, durable
 from shardwriter.format.dataset_info import INFO_NAME
 from shardwriter.storage.disk.storage import DiskStorage, stamp_of
 from shardwriter.storage.folder import FileChanged, Folder, Opened, Ranges, Room
@@ -100,20 +100,9 @@ class DiskFolder(Folder):
 
     def add(self, name: str, parts: Iterable[bytes]) -> None:
         """Write a file that appears whole or not at all. Raises OSError where the folder is read-only."""
-        draft = self._root / f".{name}.{os.urandom(8).hex()}"
-        try:
-            with draft.open("xb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            # A link fails where another rank got there first, and so leaves the file that rank has stamped.
-            try:
-                os.link(draft, self._root / name)
-            except OSError:
-                if not (self._root / name).exists():
-                    draft.rename(self._root / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        # Another rank may get there first, and the file that it has stamped must stay.
+        with durable.drafting(self._root / name, replaces=False) as draft, draft.open("xb") as file:
+            file.writelines(parts)
         self._stamps[name] = stamp_of((self._root / name).stat())
 
     def _check(self, name: str, descriptor: int | None = None) -> None:

@@ -92,10 +92,8 @@ class DiskStorage(Storage):
             try:
                 os.link(source.resolve(), copy)
             except OSError:
-                draft = copy.with_name(f"{copy.name}.draft")
-                shutil.copy2(source, draft)
-                durable.sync(draft)
-                draft.rename(copy)
+                with durable.drafting(copy) as draft:
+                    shutil.copy2(source, draft)
         for folder in {(target.address / name).parent for name in names}:
             durable.sync(folder)
 

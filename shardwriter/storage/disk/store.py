@@ -109,7 +109,7 @@ class DiskStore(Store):
             kept.prune(self.place, keep, checksums.build_id(digests))
 
     def _link_foreign(self, names: set[str]) -> None:
-        """So that the user's files are in the folder at every moment. One that can't be linked is moved afterwards."""
+        """Link the user's files into the new folder, so that they are never absent. Others are moved afterwards."""
         folders = _folders_of(names)
         for folder in folders:
             # A private folder must not be open to others even for a moment.
@@ -118,8 +118,9 @@ class DiskStore(Store):
         for name in names:
             with contextlib.suppress(OSError):
                 os.link(self._folder / name, self.staged / name, follow_symlinks=False)
-        for folder in [*folders, "."] if names else ():
-            durable.sync(self.staged / folder)
+        if names:
+            for folder in [*folders, "."]:
+                durable.sync(self.staged / folder)
 
     def recover(self) -> None:
         """The intent names the dataset that is to stand, so this goes on from whichever step a run reached.
@@ -157,8 +158,9 @@ class DiskStore(Store):
         for folder, mode in modes.items():
             with contextlib.suppress(PermissionError):
                 (self._folder / folder).chmod(mode)
-        for folder in [*modes, "."] if names else ():
-            durable.sync(self._folder / folder)
+        if names:
+            for folder in [*modes, "."]:
+                durable.sync(self._folder / folder)
 
     def discard_work(self) -> None:
         # The intent goes last: until then, no run takes what is left of the old dataset for its own work.

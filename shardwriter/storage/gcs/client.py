@@ -1,17 +1,16 @@
-"""Every request to the JSON API of GCS: Google's standard credentials, one pool for each process, and a deadline."""
+"""Every call to Google's client for GCS: its standard credentials, one pool for each process, and our errors."""
 
-import json
+import functools
 import os
 import threading
-import time
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from shardwriter.errors import UsageError
-from shardwriter.storage.buckets import retry
-from shardwriter.storage.buckets.retry import BucketError, bucket_error
-from shardwriter.units import MIB
+from shardwriter.storage.object_store import retry
+from shardwriter.storage.object_store.retry import ObjectStoreError, object_store_error
 
+_Answer = TypeVar("_Answer")
 _GOOGLE = "https://storage.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
 _SETTINGS = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG")
@@ -20,107 +19,99 @@ _connecting: dict[int, threading.Lock] = {}
 _connections: dict[object, "_Connection"] = {}  # By process and settings, since sockets must not cross a fork.
 
 
-class Response(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    content: bytes
-
-    def json(self) -> Any:
-        return json.loads(self.content)
+_last = threading.local()
 
 
-def request(method: str, path: str, place: object, **arguments: Any) -> Response:
-    """`path` follows the endpoint, or is an upload's whole URL. `arguments` are those of `requests.request`."""
-    return retry.retrying(lambda: try_once(method, path, place, **arguments))
+def call(request: Callable[[Any], _Answer], bucket: str, place: object) -> _Answer:
+    """`request` is given the client's Bucket. It should pass `retry=None`, since two layers would multiply."""
+    return retry.retrying(functools.partial(_try_once, request, bucket, place))
 
 
-def try_once(method: str, path: str, place: object, **arguments: Any) -> Response:
+def last_headers() -> Mapping[str, str]:
+    """Of this thread's last answer. The client does not pass on the server's date, or the size behind a range."""
+    headers: Mapping[str, str] = _last.response.headers
+    return headers
+
+
+def _try_once(request: Callable[[Any], _Answer], bucket: str, place: object) -> _Answer:
     settings = os.getpid(), *map(os.environ.get, _SETTINGS)
     for is_fresh in (False, True):
         with _connecting.setdefault(os.getpid(), threading.Lock()):
             connection = _connections.get(settings) or _connections.setdefault(settings, _Connection())
-        response = connection.send(method, path, place, arguments)
-        if response.status < 400:
-            return response
-        if response.status != 401 or is_fresh:
-            break
+        try:
+            return connection.send(request, bucket, place)
+        except ObjectStoreError as error:
+            if error.status != 401 or is_fresh:
+                raise
         _connections.pop(settings, None)  # The token was withdrawn, or credentials have turned up since.
-    raise _refused(response, path, place, signed=connection.credentials is not None)
+    raise AssertionError
 
 
 class _Connection:
     def __init__(self) -> None:
         try:
-            import google.auth
-            import google.auth.exceptions
-            import google.auth.transport.requests
+            from google.cloud import storage
         except ImportError:
-            raise UsageError("GCS needs the package google-auth. Install shardwriter with its gcs extra.") from None
+            raise UsageError("GCS needs google-cloud-storage. Install shardwriter with its gcs extra.") from None
         import requests
+        from google.auth.credentials import AnonymousCredentials
+        from google.auth.transport.requests import AuthorizedSession
 
         emulator = os.environ.get("STORAGE_EMULATOR_HOST")
         endpoint = (emulator or os.environ.get("API_ENDPOINT_OVERRIDE") or _GOOGLE).rstrip("/")
-        self._endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
-        self._session, self._signing = requests.Session(), threading.Lock()
-        self._session.mount(self._endpoint, requests.adapters.HTTPAdapter(pool_maxsize=retry.CONNECTIONS))
-        self._for_tokens = google.auth.transport.requests.Request()
-        self.credentials: Any = None
-        try:
-            if not emulator:  # As in Google's own clients, an emulator is sent no credentials.
-                self.credentials, _ = google.auth.default([_SCOPE], self._for_tokens)
-        except google.auth.exceptions.GoogleAuthError as error:
-            # Having none is no error, since the bucket may be public. Naming some that don't work is one.
-            if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-                raise UsageError(f"GOOGLE_APPLICATION_CREDENTIALS can't be used: {error}") from None
+        endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
+        found = None if emulator else _default_credentials()
+        self._is_signed, credentials = found is not None, found or AnonymousCredentials()
+        session = AuthorizedSession(credentials, refresh_status_codes=())
+        session.mount(endpoint, requests.adapters.HTTPAdapter(pool_maxsize=retry.CONNECTIONS))
+        session.hooks["response"].append(lambda response, **_: setattr(_last, "response", response))
+        self._client = storage.Client(None, credentials, session, client_options={"api_endpoint": endpoint})
 
-    def _sign(self, prepared: Any) -> Any:
-        """Renews the token shortly before it expires."""
-        if self.credentials:
-            with self._signing:
-                self.credentials.before_request(self._for_tokens, prepared.method, prepared.url, prepared.headers)
-        return prepared
-
-    def send(self, method: str, path: str, place: object, arguments: dict[str, Any]) -> Response:
-        import requests
+    def send(self, request: Callable[[Any], _Answer], bucket: str, place: object) -> _Answer:
         import urllib3
+        from google.api_core.exceptions import GoogleAPIError
         from google.auth import exceptions
+        from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
-        url, is_media = path if "://" in path else self._endpoint + path, path.startswith("/download/")
-        if (payer := os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT")) and "://" not in path:
-            arguments = arguments | {"params": {**arguments.get("params", {}), "userProject": payer}}
-        # Sending a body counts against the timeout for connecting.
-        timeout = retry.deadline_for(len(arguments.get("data", b""))), retry.SILENT_SECONDS
         try:
-            with self._session.request(
-                method, url, auth=self._sign, timeout=timeout, stream=True, allow_redirects=False, **arguments
-            ) as response:
-                # An object that was stored with Content-Encoding: gzip is read as it is stored.
-                parts, size, began = [], 0, time.monotonic()
-                while part := response.raw.read1(MIB, decode_content=not (is_media and response.ok)):
-                    parts.append(part)
-                    size += len(part)
-                    if time.monotonic() - began > retry.deadline_for(size):
-                        raise TimeoutError("the time ran out")
-                return Response(response.status_code, response.headers, b"".join(parts))
+            return request(self._client.bucket(bucket, os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT") or None))
+        except (GoogleAPIError, InvalidResponse) as error:
+            raise _refused(getattr(error, "response", None) or _last.response, place, signed=self._is_signed) from None
+        except DataCorruption:
+            raise ObjectStoreError(
+                f"{place} was damaged on its way to GCS. Check the network, and run again."
+            ) from None
         except exceptions.RefreshError as error:
             text = f"{place}: Google gave no token for your credentials ({error}). They may have expired."
             text += f" {_LOG_IN} to a valid key, and check this machine's clock."
-            raise bucket_error(text, passing=bool(error.retryable)) from None
-        except (OSError, requests.RequestException, urllib3.exceptions.HTTPError, exceptions.TransportError) as error:
+            raise object_store_error(text, transient=bool(error.retryable)) from None
+        except (OSError, urllib3.exceptions.HTTPError, exceptions.TransportError) as error:
             # The error's own text may hold an upload's URL, which is as good as a password.
             text = f"{place}: no whole answer came ({type(error).__name__})."
-            raise bucket_error(f"{text} Check the network and STORAGE_EMULATOR_HOST.", passing=True) from None
+            raise object_store_error(f"{text} Check the network and STORAGE_EMULATOR_HOST.", transient=True) from None
 
 
-def _refused(response: Response, path: str, place: object, *, signed: bool) -> BucketError:
-    status = response.status
+def _default_credentials() -> Any:
+    """Having none is no error, since the bucket may be public. Naming some that don't work is one."""
+    import google.auth.exceptions
+
+    try:
+        return google.auth.default([_SCOPE])[0]
+    except google.auth.exceptions.GoogleAuthError as error:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise UsageError(f"GOOGLE_APPLICATION_CREDENTIALS can't be used: {error}") from None
+        return None
+
+
+def _refused(response: Any, place: object, *, signed: bool) -> ObjectStoreError:
+    status, path = response.status_code, response.url.partition("?")[0]
     try:
         said = str(response.json()["error"]["message"])
     except (ValueError, KeyError, TypeError):
         said = response.content[:300].decode(errors="replace")
-    passing = status in retry.PASSING_STATUSES
+    transient = status in retry.TRANSIENT_STATUSES
     no_bucket = status == 404 and (path.endswith("/o") or "bucket does not exist" in said)
-    if passing:
+    if transient:
         remedy = "Run again later."
     elif no_bucket:
         remedy = "Check the bucket's name, or create the bucket."
@@ -135,4 +126,4 @@ def _refused(response: Response, path: str, place: object, *, signed: bool) -> B
     else:
         remedy = "Check the address."
     message = f"{place}: GCS answered {status} ({said.strip().rstrip('.')}). {remedy}"
-    return bucket_error(message, status, passing=passing, absent=status == 404 and not no_bucket)
+    return object_store_error(message, status, transient=transient, absent=status == 404 and not no_bucket)

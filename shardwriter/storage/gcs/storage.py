@@ -1,25 +1,22 @@
 """A `gs://bucket/key` address. An object's version is its generation, and every condition is a precondition on that."""
 
-import base64
-import datetime
-import hashlib
-import json
+import io
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
 
-from fastcrc import crc32
-
-from shardwriter.storage.buckets.files import Content, checked_content
-from shardwriter.storage.buckets.retry import BucketError, bucket_error, retrying, unless_absent
-from shardwriter.storage.buckets.storage import TOKEN, BucketStorage, Head
-from shardwriter.storage.buckets.uploads import Upload, Uploads
-from shardwriter.storage.gcs.client import Response, request, try_once
-from shardwriter.storage.interface import Stamp
+from shardwriter.format.checksums import sha256_of
+from shardwriter.storage.gcs.client import call, last_headers
+from shardwriter.storage.interface import Answer, Stamp
+from shardwriter.storage.object_store import retry
+from shardwriter.storage.object_store.files import Content, checked_content
+from shardwriter.storage.object_store.retry import ObjectStoreError, unless_absent
+from shardwriter.storage.object_store.storage import TOKEN, Head, ObjectStorage
+from shardwriter.storage.object_store.uploads import Upload, Uploads
 from shardwriter.units import MIB
 
 _CHUNK_BYTES = 16 * MIB  # A multiple of 256 KiB, as GCS demands.
@@ -27,105 +24,105 @@ _TOKEN = re.compile("[0-9a-f]{32}")
 _LISTED_FIELDS = "nextPageToken,prefixes,items(name,size,generation)"
 
 
-class GcsStorage(BucketStorage):
+class GcsStorage(ObjectStorage):
     scheme = "gs"
     endpoint_variable = "STORAGE_EMULATOR_HOST"
 
-    @property
-    def _resource(self) -> str:
-        return f"b/{self.bucket}/o/{quote(self.key, safe='')}"
+    def _call(self, request: Callable[[Any], Answer], token: str = "") -> Answer:
+        """`request` is given this object's Blob."""
+
+        def with_blob(bucket: Any) -> Answer:
+            blob = bucket.blob(self.key)
+            if token:
+                blob.metadata = {TOKEN: token}
+            return request(blob)
+
+        return call(with_blob, self.bucket, self)
 
     def head(self) -> Head | None:
-        response = unless_absent(lambda: request("GET", f"/storage/v1/{self._resource}", self))
-        if response is None:
-            return None
-        found = response.json()
-        age = parsedate_to_datetime(response.headers["Date"]) - datetime.datetime.fromisoformat(found["timeCreated"])
-        return Head(_stamp(found), age.total_seconds(), (found.get("metadata") or {}).get(TOKEN, ""))
+        def request(blob: Any) -> Head:
+            blob.reload(**_once())
+            age = parsedate_to_datetime(last_headers()["Date"]) - blob.time_created
+            return Head(_stamp(blob), age.total_seconds(), (blob.metadata or {}).get(TOKEN, ""))
+
+        return unless_absent(lambda: self._call(request))
 
     def get(self, span: tuple[int, int] | None = None, version: int | str | None = None) -> Content:
-        headers = {"Accept-Encoding": "gzip"} | ({"Range": f"bytes={span[0]}-{sum(span) - 1}"} if span else {})
-        query = {"alt": "media", "ifGenerationMatch": version or None}
-        found = request("GET", f"/download/storage/v1/{self._resource}", self, params=query, headers=headers)
-        generation = found.headers.get("x-goog-generation") or str(version or _generation(self.stamp()))
-        return checked_content(self, found.content, found.headers.get("Content-Range"), generation, span, version)
+        def request(blob: Any) -> tuple[bytes, str | None, int | None]:
+            first, last = (span[0], sum(span) - 1) if span else (None, None)
+            received = _Received()
+            blob.download_to_file(
+                received,
+                start=first,
+                end=last,
+                raw_download=True,
+                if_generation_match=version or None,
+                checksum=None,
+                **_once(),
+            )
+            return received.getvalue(), last_headers().get("Content-Range"), blob.generation
+
+        data, content_range, generation = self._call(request)
+        found = str(generation or version or _generation(self.stamp()))
+        return checked_content(self, data, content_range, found, span, version)
 
     def put(self, content: bytes, *, replaces: str | None = None, token: str = "") -> str:
-        description = json.dumps(self._description(token) | {"crc32c": _encoded(crc32.iscsi(content))})
-        boundary = os.urandom(16).hex()
-        opening = f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{description}\r\n"
-        opening += f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
-        body = b"".join([opening.encode(), content, f"\r\n--{boundary}--".encode()])
-        headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
-        return str(self._insert("multipart", replaces, data=body, headers=headers).json()["generation"])
+        def request(blob: Any) -> str:
+            settings = _once(len(content)) | {"if_generation_match": _condition(replaces), "checksum": "crc32c"}
+            blob.upload_from_string(content, "application/octet-stream", **settings)
+            return str(blob.generation)
 
-    def _description(self, token: str) -> dict[str, Any]:
-        return {"name": self.key, "metadata": {TOKEN: token} if token else {}}
+        return self._call(request, token)
 
-    def _insert(self, kind: str, replaces: str | None, **arguments: Any) -> Response:
-        query = {"uploadType": kind, "name": self.key, "ifGenerationMatch": _condition(replaces)}
-        return request("POST", f"/upload/storage/v1/b/{self.bucket}/o", self, params=query, **arguments)
+    def put_file(self, path: Path, token: str) -> str:
+        """Upload a file of any size to a key of its own. Returns the object's generation."""
 
-    def put_file(self, path: Path, token: str) -> tuple[str, str]:
-        """Upload a file of any size to a free key. Returns the object's generation and the file's SHA-256."""
-        size, sha256, crc = path.stat().st_size, hashlib.sha256(), 0
-        session = self._insert("resumable", "", json=self._description(token)).headers["Location"]
-        with path.open("rb") as file:
-            for start in range(0, size or 1, _CHUNK_BYTES):
-                chunk = file.read(_CHUNK_BYTES)
-                sha256.update(chunk)
-                crc = crc32.iscsi(chunk, crc)
-                response = self._put_chunk(session, chunk, start, size)
-        stored = response.json()
-        if stored["crc32c"] != _encoded(crc):
-            raise BucketError(f"{self} was damaged on its way to GCS. Check the network, and run again.")
-        return str(stored["generation"]), sha256.hexdigest()
+        def request(blob: Any) -> str:
+            from google.cloud.storage.retry import DEFAULT_RETRY
 
-    def _put_chunk(self, session: str, chunk: bytes, start: int, size: int) -> Response:
-        end, is_first_try = start + len(chunk), True
+            # The client tries a chunk again by itself, so that a failure does not cost the whole file.
+            settings = _once(_CHUNK_BYTES) | {
+                "retry": DEFAULT_RETRY.with_delay(retry.FIRST_PAUSE).with_timeout(retry.SILENT_SECONDS)
+            }
+            blob.chunk_size = _CHUNK_BYTES
+            blob.upload_from_filename(path, "application/octet-stream", checksum="crc32c", **settings)
+            return str(blob.generation)
 
-        def send(content: bytes, span: str) -> tuple[Response, int]:
-            """Also returns how many bytes of the file the server now has."""
-            response = try_once("PUT", session, self, data=content, headers={"Content-Range": f"bytes {span}/{size}"})
-            is_unfinished, last = response.status == 308, response.headers.get("Range", "0--1").partition("-")[2]
-            return response, int(last) + 1 if is_unfinished else size
-
-        def attempt() -> Response:
-            nonlocal is_first_try
-            stored, must_ask, is_first_try = start, not is_first_try or not chunk, False
-            if must_ask:  # After a failure, any part of the chunk may have arrived.
-                response, stored = send(b"", "*")
-            if start <= stored < end:
-                response, stored = send(chunk[stored - start :], f"{stored}-{end - 1}")
-            if stored != end or (end == size and response.status == 308):
-                raise bucket_error(f"{self}: GCS stored only a part of what was sent. Run again later.", passing=True)
-            return response
-
-        return retrying(attempt)
+        return self._call(request, token)
 
     def delete(self, version: str | None = None) -> None:
         try:
-            request("DELETE", f"/storage/v1/{self._resource}", self, params={"ifGenerationMatch": version})
-        except BucketError as error:
+            self._call(lambda blob: blob.delete(if_generation_match=version, **_once()))
+        except ObjectStoreError as error:
             if not error.unmet:
                 raise
 
     def copy_to(self, target: Self, replaces: str | None = None) -> None:
         """Within one location and storage class, this is one request that moves no bytes."""
-        path, query = f"/storage/v1/{self._resource}/rewriteTo/{target._resource}", {}
-        query["ifGenerationMatch"] = _condition(replaces)
-        while not (progress := request("POST", path, target, params=query).json())["done"]:
-            query["rewriteToken"] = progress["rewriteToken"]
+        token = None
+
+        def request(blob: Any) -> Any:
+            source = blob.client.bucket(self.bucket, blob.user_project).blob(self.key)
+            return blob.rewrite(source, token, if_generation_match=_condition(replaces), **_once())[0]
+
+        while token := target._call(request):
+            pass
 
     def listed(self, prefix: str, *, deep: bool = True, page: int = 1000) -> Iterator[tuple[str, Stamp | None]]:
-        query = {"prefix": prefix, "delimiter": None if deep else "/", "maxResults": page, "fields": _LISTED_FIELDS}
+        token = None
+
+        def request(bucket: Any) -> tuple[list[tuple[str, Stamp | None]], Any]:
+            query = {"prefix": prefix, "delimiter": None if deep else "/", "fields": _LISTED_FIELDS}
+            listing = bucket.list_blobs(page_size=page, page_token=token, **query, **_once())
+            found = next(listing.pages)
+            entries = [*((blob.name, _stamp(blob)) for blob in found), *((folder, None) for folder in found.prefixes)]
+            return entries, listing.next_page_token
+
         while True:
-            found = request("GET", f"/storage/v1/b/{self.bucket}/o", self.at(prefix), params=query).json()
-            yield from ((entry["name"], _stamp(entry)) for entry in found.get("items", ()))
-            yield from ((folder, None) for folder in found.get("prefixes", ()))
-            if not found.get("nextPageToken"):
+            entries, token = call(request, self.bucket, self.at(prefix))
+            yield from entries
+            if not token:
                 return
-            query["pageToken"] = found["nextPageToken"]
 
     def uploads(self, journal: Path) -> Uploads:
         return _GcsUploads(self, journal)
@@ -141,8 +138,8 @@ class _GcsUploads(Uploads):
     def send(self, name: str, path: Path) -> None:
         token = os.urandom(16).hex()
         self._note(Upload(name, token, token))
-        generation, sha256 = (self._waiting / token).put_file(path, token)
-        self._note(Upload(name, token, token, sha256, 1, generation))
+        generation = (self._waiting / token).put_file(path, token)
+        self._note(Upload(name, token, token, sha256_of(path), 1, generation))
 
     def is_whole(self, upload: Upload) -> bool:
         return bool(upload.etags) and _generation((self._waiting / upload.id).stamp()) == upload.etags
@@ -150,7 +147,7 @@ class _GcsUploads(Uploads):
     def commit(self, upload: Upload, replaces: str) -> None:
         try:
             (self._waiting / upload.id).copy_to(self._folder / upload.name, replaces)
-        except BucketError as error:
+        except ObjectStoreError as error:
             if not error.unmet:
                 raise
 
@@ -159,8 +156,22 @@ class _GcsUploads(Uploads):
         self._waiting.delete_files(name for name in self._waiting.files().keys() - ours if _TOKEN.fullmatch(name))
 
 
-def _stamp(entry: dict[str, Any]) -> Stamp:
-    return Stamp(int(entry["size"]), str(entry["generation"]), 0)
+class _Received(io.BytesIO):
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+
+    def write(self, data: Any) -> int:
+        retry.require_in_time(self._began, self.tell() + len(data))
+        return super().write(data)
+
+
+def _once(size: int = 0) -> dict[str, Any]:
+    """The settings for one try at sending so many bytes. Sending counts against the timeout for connecting."""
+    return {"retry": None, "timeout": (retry.deadline_for(size), retry.SILENT_SECONDS)}
+
+
+def _stamp(blob: Any) -> Stamp:
+    return Stamp(blob.size, str(blob.generation), 0)
 
 
 def _generation(stamp: Stamp | None) -> str:
@@ -170,7 +181,3 @@ def _generation(stamp: Stamp | None) -> str:
 def _condition(replaces: str | None) -> str | None:
     """To GCS, generation 0 means that the key is free."""
     return "0" if replaces == "" else replaces
-
-
-def _encoded(crc: int) -> str:
-    return base64.b64encode(crc.to_bytes(4)).decode()

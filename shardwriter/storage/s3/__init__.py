@@ -1,1 +1,1 @@
-"""The back end for S3. s3fs is imported at the first request."""
+"""The back end for S3. botocore is imported at the first request."""

@@ -1,27 +1,32 @@
 """Every request to S3: the user's AWS settings, one connection pool for each process, and a deadline."""
 
-import asyncio
+import contextlib
 import functools
 import os
 import threading
+import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwriter.errors import UsageError
-from shardwriter.storage.buckets import retry
+from shardwriter.storage.object_store import retry
 from shardwriter.storage.s3 import errors
 
-# The server keeps the connection alive while it works on these, for as long as the object's size demands.
-_SLOW_OPERATIONS, _SLOW_SECONDS = {"complete_multipart_upload", "copy_object", "upload_part_copy"}, 900
+_CHUNK_BYTES = 256 << 10
 _MARKERS = {
     "list_objects_v2": ("ContinuationToken",),
     "list_multipart_uploads": ("KeyMarker", "UploadIdMarker"),
     "list_parts": ("PartNumberMarker",),
 }
 _connecting: dict[int, threading.Lock] = {}
-# By process and settings. An s3fs instance doesn't survive a fork, and the parent's stays here so that a child
-# never closes its sockets.
-_connections: dict[object, Any] = {}
+# By process and settings. Sockets must not cross a fork, and the parent's client stays here so that a child
+# never closes them.
+_connections: dict[object, "_Connection"] = {}
+
+
+class _Connection(NamedTuple):
+    client: Any
+    is_signed: bool
 
 
 def request(operation: str, bucket: str, **parameters: Any) -> dict[str, Any]:
@@ -30,8 +35,8 @@ def request(operation: str, bucket: str, **parameters: Any) -> dict[str, Any]:
     attempt = functools.partial(_try_once, operation, place, {"Bucket": bucket, **parameters})
     try:
         return retry.retrying(attempt)
-    except retry.BucketError as error:
-        if not errors.is_about_credentials(error):
+    except retry.ObjectStoreError as error:
+        if not error.needs_credentials:
             raise
     # botocore renews a role's credentials. Those in a file that another program renews are read only on connecting.
     _connections.pop(_settings(), None)
@@ -52,54 +57,54 @@ def listed(operation: str, bucket: str, kind: str, **parameters: Any) -> Iterato
 
 
 def _try_once(operation: str, place: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    filesystem = _filesystem()
-    from aiohttp import ClientError as TransportError
+    connection = _connection()
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.parsers import ResponseParserError
-    from fsspec.asyn import sync
+    from urllib3.exceptions import HTTPError
 
     if os.environ.get("AWS_REQUEST_PAYER", "").lower() == "requester":
         parameters = {"RequestPayer": "requester", **parameters}
     try:
-        response: dict[str, Any] = sync(filesystem.loop, _call, filesystem.s3, operation, parameters)
+        response: dict[str, Any] = getattr(connection.client, operation)(**parameters)
+        if body := response.get("Body"):
+            response["Body"] = _read_in_time(body)
         return response
     except ClientError as error:
-        raise errors.refused(error, place, signed=not filesystem.anon) from None
-    except (OSError, BotoCoreError, ResponseParserError, TransportError, RuntimeError) as error:
+        raise errors.refused(error, place, signed=connection.is_signed) from None
+    except (OSError, BotoCoreError, ResponseParserError, HTTPError, RuntimeError) as error:
         raise errors.unanswered(error, place) from None
 
 
-async def _call(client: Any, operation: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    slow = operation in _SLOW_OPERATIONS
-    async with asyncio.timeout(_SLOW_SECONDS if slow else retry.deadline_for(len(parameters.get("Body", b"")))):
-        response: dict[str, Any] = await getattr(client, operation)(**parameters)
-    if body := response.get("Body"):
-        async with asyncio.timeout(retry.deadline_for(response.get("ContentLength", 0))), body:
-            response["Body"] = await body.read()
-    return response
+def _read_in_time(body: Any) -> bytes:
+    chunks, began = [], time.monotonic()
+    with contextlib.closing(body):
+        for chunk in body.iter_chunks(_CHUNK_BYTES):
+            chunks.append(chunk)
+            retry.require_in_time(began, len(chunks) * _CHUNK_BYTES)
+    return b"".join(chunks)
 
 
 def _settings() -> object:
     return os.getpid(), *sorted((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
 
 
-def _filesystem() -> Any:
+def _connection() -> _Connection:
     settings = _settings()
     with _connecting.setdefault(os.getpid(), threading.Lock()):
         return _connections.get(settings) or _connections.setdefault(settings, _connect())
 
 
-def _connect() -> Any:
+def _connect() -> _Connection:
     try:
-        import s3fs
+        import botocore.session
     except ImportError:
-        raise UsageError("S3 needs the package s3fs. Install shardwriter with its s3 extra.") from None
-    from aiobotocore.session import AioSession
+        raise UsageError("S3 needs the package botocore. Install shardwriter with its s3 extra.") from None
+    from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
-    from fsspec.asyn import get_loop, sync
 
-    config = {
+    config: dict[str, Any] = {
         "max_pool_connections": retry.CONNECTIONS,
+        "connect_timeout": retry.SILENT_SECONDS,
         "read_timeout": retry.SILENT_SECONDS,
         # botocore doesn't retry a body that is cut. `request` does, and two layers of retries would multiply.
         "retries": {"total_max_attempts": 1},
@@ -108,19 +113,18 @@ def _connect() -> Any:
         "response_checksum_validation": "when_required",
     }
     try:
-        session = AioSession()
+        session = botocore.session.Session()
         session.register("before-sign.s3", _send_body_at_once)
         if region := os.environ.get("AWS_REGION"):  # botocore knows only AWS_DEFAULT_REGION. `aws` prefers this one.
             session.set_config_variable("region", region)
         unsigned = os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() in ("1", "true", "yes")
-        unsigned = unsigned or sync(get_loop(), session.get_credentials) is None
-        filesystem = s3fs.S3FileSystem(anon=unsigned, session=session, config_kwargs=config, skip_instance_cache=True)
-        filesystem.connect()
+        if unsigned or session.get_credentials() is None:
+            config["signature_version"] = botocore.UNSIGNED
+        return _Connection(session.create_client("s3", config=Config(**config)), "signature_version" not in config)
     except (BotoCoreError, ClientError, ValueError) as error:
         raise UsageError(f"The AWS settings are wrong: {error}. Check AWS_PROFILE and AWS_ENDPOINT_URL.") from None
-    return filesystem
 
 
 def _send_body_at_once(request: Any, **_: Any) -> None:
-    """aiohttp's read timeout does not run while it waits for "100 Continue"."""
+    """Waiting for "100 Continue" costs each upload a round trip."""
     del request.headers["Expect"]

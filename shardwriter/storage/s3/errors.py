@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardwriter.storage.buckets.retry import PASSING_STATUSES, BucketError, bucket_error
+from shardwriter.storage.object_store.retry import TRANSIENT_STATUSES, ObjectStoreError, object_store_error
 
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "InternalError", "BadDigest", "ConditionalRequestConflict"}
+_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "InternalError", "BadDigest", "ConditionalRequestConflict"}
 _EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"}
 _REGION_CODES = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 _EXPIRED = (
@@ -17,21 +17,18 @@ _UNSIGNED = (
 )
 
 
-def is_about_credentials(error: BucketError) -> bool:
-    return str(error).endswith((_EXPIRED, _UNSIGNED))
-
-
-def refused(error: Any, place: str, *, signed: bool) -> BucketError:
+def refused(error: Any, place: str, *, signed: bool) -> ObjectStoreError:
     """`error` is botocore's ClientError."""
     answer, details = error.response.get("ResponseMetadata", {}), error.response.get("Error", {})
     status, code = answer.get("HTTPStatusCode", 0), str(details.get("Code") or "")
     said = str(details.get("Message") or "").rstrip(".")
-    passing = status in PASSING_STATUSES or code in _PASSING_CODES
-    if passing:
+    transient = status in TRANSIENT_STATUSES or code in _TRANSIENT_CODES
+    is_expired, is_denied = code in _EXPIRED_CODES, status in (401, 403)
+    if transient:
         remedy = "Run again later."
     elif code == "NoSuchBucket":
         remedy = "Check the bucket's name and AWS_ENDPOINT_URL, or create the bucket."
-    elif code in _EXPIRED_CODES:
+    elif is_expired:
         remedy = _EXPIRED
     elif code in _REGION_CODES or status == 301:
         region = details.get("Region") or answer.get("HTTPHeaders", {}).get("x-amz-bucket-region")
@@ -40,9 +37,9 @@ def refused(error: Any, place: str, *, signed: bool) -> BucketError:
         remedy = "This machine's clock is more than 15 minutes off. Set the clock, for example by turning NTP on."
     elif code.startswith("KMS.") or "kms:" in said:
         remedy = "The bucket's KMS key must be enabled, and allow you kms:Decrypt and kms:GenerateDataKey."
-    elif status in (401, 403) and not signed:
+    elif is_denied and not signed:
         remedy = _UNSIGNED
-    elif status in (401, 403):
+    elif is_denied:
         remedy = (
             "Check your AWS credentials, and that their policy allows this request. "
             "For a requester-pays bucket, set AWS_REQUEST_PAYER=requester."
@@ -52,18 +49,23 @@ def refused(error: Any, place: str, *, signed: bool) -> BucketError:
     who = "STS" if error.operation_name.startswith("AssumeRole") else "S3"
     absent = status == 404 and code != "NoSuchBucket"
     message = f"{place}: {who} answered {status} {code} ({said}). {remedy}"
-    return bucket_error(message, status, passing=passing, absent=absent)
+    return object_store_error(
+        message, status, transient=transient, absent=absent, needs_credentials=is_expired or (is_denied and not signed)
+    )
 
 
-def unanswered(error: Exception, place: str) -> BucketError:
+def unanswered(error: Exception, place: str) -> ObjectStoreError:
     from botocore import exceptions
 
     # botocore raises a RuntimeError when the credentials that it has just renewed are expired too.
     if isinstance(error, RuntimeError | exceptions.SSOError | exceptions.TokenRetrievalError):
-        advice = _EXPIRED if "expired" in str(error) else "Check your AWS settings."
-        return bucket_error(f"{place}: {str(error).rstrip('.')}. {advice}")
+        is_expired = "expired" in str(error)
+        advice = _EXPIRED if is_expired else "Check your AWS settings."
+        return object_store_error(f"{place}: {str(error).rstrip('.')}. {advice}", needs_credentials=is_expired)
     in_transit = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
     if isinstance(error, exceptions.BotoCoreError) and not isinstance(error, in_transit):
-        return bucket_error(f"{place}: {error}. Check the address and your AWS settings.")
+        return object_store_error(f"{place}: {error}. Check the address and your AWS settings.")
     problem = f"no whole answer came ({str(error) or 'the time ran out'})"
-    return bucket_error(f"{place}: {problem}. Check the network and AWS_ENDPOINT_URL, and run again.", passing=True)
+    return object_store_error(
+        f"{place}: {problem}. Check the network and AWS_ENDPOINT_URL, and run again.", transient=True
+    )

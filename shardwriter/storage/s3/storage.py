@@ -7,10 +7,10 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Self
 
-from shardwriter.storage.buckets.files import Content, checked_content
-from shardwriter.storage.buckets.retry import BucketError, unless_absent
-from shardwriter.storage.buckets.storage import TOKEN, BucketStorage, Head
 from shardwriter.storage.interface import Stamp
+from shardwriter.storage.object_store.files import Content, checked_content
+from shardwriter.storage.object_store.retry import ObjectStoreError, unless_absent
+from shardwriter.storage.object_store.storage import TOKEN, Head, ObjectStorage
 from shardwriter.storage.s3.client import pages, request
 from shardwriter.storage.s3.uploads import S3Uploads
 from shardwriter.units import GIB
@@ -18,7 +18,7 @@ from shardwriter.units import GIB
 _LARGEST_COPY = 2 * GIB  # S3 copies at most 5 GB in one request.
 
 
-class S3Storage(BucketStorage):
+class S3Storage(ObjectStorage):
     scheme = "s3"
     endpoint_variable = "AWS_ENDPOINT_URL"
 
@@ -28,7 +28,7 @@ class S3Storage(BucketStorage):
     def head(self) -> Head | None:
         try:
             found = unless_absent(lambda: self.request("head_object"))
-        except BucketError as error:
+        except ObjectStoreError as error:
             if error.status not in (301, 400, 403):
                 raise
             # The refusal of a HEAD has no body. That of a GET names the cause, and renews expired credentials.

@@ -12,20 +12,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from shardwriter.storage.buckets.retry import unless_absent
-from shardwriter.storage.buckets.storage import TOKEN, BucketStorage
-from shardwriter.storage.buckets.uploads import Upload, Uploads, lost_error
+from shardwriter.storage.object_store.retry import unless_absent
+from shardwriter.storage.object_store.storage import TOKEN, ObjectStorage
+from shardwriter.storage.object_store.uploads import Upload, Uploads, lost_error
 from shardwriter.storage.ownership import is_named_like_output
 from shardwriter.storage.s3.client import listed, request
 from shardwriter.units import MIB
 
 _PART_BYTES = 8 * MIB
-_MOST_PARTS = 10_000
+_MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 6
 
 
 class S3Uploads(Uploads):
-    def __init__(self, folder: BucketStorage, journal: Path) -> None:
+    def __init__(self, folder: ObjectStorage, journal: Path) -> None:
         super().__init__(journal)
         self._folder = folder
         self._room, self._parts = threading.Semaphore(_PARTS_AT_ONCE), ThreadPoolExecutor(_PARTS_AT_ONCE)
@@ -65,7 +65,7 @@ class S3Uploads(Uploads):
             upload = Upload(name, created["UploadId"], token)
         self._note(Upload(name, upload.id, upload.token))
         size, digest, sent = path.stat().st_size, hashlib.sha256(), list[Future[str]]()
-        part_bytes, failed = max(_PART_BYTES, -(-size // _MOST_PARTS)), threading.Event()
+        part_bytes, failed = max(_PART_BYTES, -(-size // _MAX_PARTS)), threading.Event()
 
         def finished(part: Future[str]) -> None:
             if part.exception():

@@ -1,0 +1,57 @@
+"""Notice that Hugging Face's Accelerate is sharing a stream out among the ranks.
+
+`accelerator.prepare`, which `Trainer` calls too, takes an iterable dataset for the whole job's data and gives each rank
+a part. It has no way for a dataset to say that it is already one rank's share, and doesn't tell the dataset. So a
+stream looks at who calls it, and gives the whole job's examples to Accelerate's two classes that divide them.
+
+An Accelerate without these classes is taken for any other caller.
+"""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from shardwriter.errors import UsageError
+
+PREPARED_MARK = "_is_accelerate_prepared"  # Accelerate leaves a loader alone that has this attribute.
+
+
+def callers(*classes: str, method: str | None = None) -> Iterator[Any]:
+    """The objects of these classes of Accelerate whose methods are on the stack."""
+    frame = sys._getframe(1) if "accelerate" in sys.modules else None
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("accelerate.") and method in (None, frame.f_code.co_name):
+            caller = frame.f_locals.get("self")
+            if any(each.__name__ in classes for each in type(caller).__mro__):
+                yield caller
+        frame = frame.f_back
+
+
+def outer_layout(batch_size: int, world_size: int) -> tuple[int, int] | None:
+    """The batch size and the number of batches a step that the caller divides among the ranks, if it does."""
+    for shard in callers("IterableDatasetShard"):  # Every rank reads a step's examples, and keeps its own.
+        if world_size > 1 and shard.num_processes > 1 and shard.batch_size:
+            return shard.batch_size * (1 if shard.split_batches else shard.num_processes), 1
+    for dispatcher in callers("DataLoaderDispatcher"):  # Rank 0 reads a step's batches, and sends them out.
+        ranks = sys.modules["accelerate"].PartialState().num_processes
+        if ranks > 1 and dispatcher.use_stateful_dataloader:
+            problem = (
+                "With use_stateful_dataloader, Accelerate saves a dispatched stream's place some batches late. Pass "
+                "DataLoaderConfiguration(dispatch_batches=False), or prepare shardwriter.loader(stream) instead."
+            )
+            if world_size > 1:
+                raise UsageError(problem)
+            warnings.warn(problem, stacklevel=2)
+        if ranks > 1 and world_size > 1:
+            return dispatcher.batch_size or batch_size, 1 if dispatcher.split_batches else ranks
+    return None
+
+
+def loader_starting_a_pass() -> Any:
+    """A prepared loader tells its dataset an epoch at the start of each pass, from a count that begins at 0."""
+    return next(callers("DataLoaderShard", "DataLoaderDispatcher", method="__iter__"), None)
+
+
+def set_pass_count(loader: Any, count: int) -> None:
+    loader.iteration = count

@@ -1,1 +1,0 @@
-"""Builders, Beam graphs, functions and files, cut into tasks."""

@@ -1,1 +1,0 @@
-"""The source behind `write`: a function, called on each of its inputs."""

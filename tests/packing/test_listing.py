@@ -1,0 +1,47 @@
+"""Which files `pack` takes, and the splits that their names give."""
+
+import os
+import pickle
+
+import pytest
+
+from shardwriter.packing.factory import PackFactory
+from shardwriter.packing.listing import Listing, by_split
+from shardwriter.packing.packed_list import PackedList
+from shardwriter.packing.settings import Settings
+from shardwriter.writing.values.files import File
+
+
+@pytest.mark.parametrize(
+    ("splits", "warns"),
+    [
+        ({"train": "blood_test_train.csv", "test": "blood_test_test.csv"}, True),
+        ({"train": "train_eval_set.csv", "test": "test_eval_set.csv"}, True),
+        ({"train": "train/test_1.csv", "val": "val/1.csv"}, True),
+        ({"train": "train/training_1.csv", "test": "test/test.csv"}, False),
+    ],
+)
+def test_two_split_words_in_one_name(splits, warns):
+    listing = Listing(None, "/dev_data", True, [File(f"/dev_data/{name}", 0, 0) for name in splits.values()])
+    assert {
+        split: os.path.relpath(file.path, listing.place) for split, (file,) in by_split([listing]).items()
+    } == splits
+    assert bool(listing.warnings) == warns
+
+
+def test_own_files_in_the_datasets_folder_bring_a_warning(tmp_path):
+    def warnings(name):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+        factory = PackFactory(tmp_path, "reviews", Settings())
+        return factory._find_packer({str(tmp_path), str(tmp_path / "reviews")}).warnings
+
+    assert warnings("a.jsonl") == warnings("reviews/1.0.0/shardwriter.skipped.jsonl") == []
+    assert "reviews/2024.jsonl and any like it" in warnings("reviews/2024.jsonl")[0]
+
+
+def test_a_packed_list_is_a_small_list():
+    files = [File(f"/photos/\udcff{n}.jpg", n, 2**64 - n) for n in range(5000)]
+    packed = pickle.loads(pickled := pickle.dumps(PackedList(File, files)))
+    assert (list(packed), packed[-1], packed[510:515], packed[512].size) == (files, files[-1], files[510:515], 512)
+    assert len(pickled) < 20 * len(files)
