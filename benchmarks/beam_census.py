@@ -35,7 +35,7 @@ from shardwriter.builders.splits import require_runnable
 from shardwriter.errors import BuildError
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "reference" / "beam-census.md"
+PAGE = HERE / "census" / "beam.md"
 HEAD = """\
 # The catalog's Beam builders
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Read the loop of each plain generator in the installed catalog, and write docs/reference/loop-census.md.
+"""Read the loop of each plain generator in the installed catalog, and write benchmarks/census/loops.md.
 
 No builder is constructed or run, and nothing uses the network. With names as arguments, it only prints those.
 """
@@ -16,13 +16,13 @@ import tensorflow_datasets as tfds
 from shardwriter.builders.loop.verdict import doubts_of_function
 from shardwriter.compat import tfds_builders
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "loop-census.md"
+PAGE = Path(__file__).resolve().parent / "census" / "loops.md"
 HEAD = """\
 # Which catalog builders qualify for --parallel-loop
 
 `python benchmarks/loop_census.py` writes this page. It reads the code of each plain generator in TFDS {version}, as
 [`--parallel-loop`](parallel-loop.md) does, and runs none. A build also watches the loop run, and may still find a
-cause to go serially, or find that the loop is too quick to gain. Beam builders are [listed apart](beam-census.md).
+cause to go serially, such as shared state that changes. Beam builders are [listed apart](beam.md).
 
 Of {total} plain generators, {whole} qualify, {partly} have a loop for each config or split of which some qualify, and
 {none} do not.
