@@ -22,7 +22,7 @@ from running import COUNTS, HERE, builder_file, code_at, code_in, markdown, outp
 
 from shardwriter.runtime.machine import usable_cores
 
-RELEASE = "c7c0d0a"
+RELEASE = "b724859"
 OURS, STOCK, LITDATA = "shardwriter", "stock", "litdata"
 QUICK_SCALE = 0.05
 

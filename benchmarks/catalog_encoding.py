@@ -4,6 +4,9 @@ python benchmarks/catalog_encoding.py [NAME...]
 """
 
 import os
+from unittest import mock
+
+from shardwriter import native
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -136,6 +139,14 @@ def our_records(features, make_examples):
     ]
 
 
+def is_out_of_range(features, example):
+    """TFDS stores some integers that their dtype can't hold, wrapped around. We refuse those."""
+    try:
+        Encoder(features).encode(example)
+    except EncodeError as error:
+        return "out of range for" in str(error)
+
+
 def check_parity(features, make_examples):
     """Asserts that we store and refuse what TFDS does, and returns how many examples it stored.
 
@@ -144,8 +155,14 @@ def check_parity(features, make_examples):
     stock = [content(stock_record(features, example)) for example in make_examples()]
     alone, paired, handed = our_records(features, make_examples)
     for ours, theirs, example in zip(alone, stock, make_examples(), strict=True):
+        if ours is None and theirs is not None and is_out_of_range(features, example):
+            continue
         assert content(ours) == theirs, f"{example!r:.600}: ours {content(ours)!r:.600}, TFDS's {theirs!r:.600}"
     assert alone == paired == handed, "The entry points disagree."
+    with mock.patch.object(native, "is_available", False):
+        by_python = our_records(features, make_examples)[1]
+    for ours, plain in zip(alone, by_python, strict=True):
+        assert content(ours) == content(plain) and (ours == plain or b"PNG" in ours), "The core and Python disagree."
     return len(stock) - stock.count(None)
 
 

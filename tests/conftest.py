@@ -7,7 +7,10 @@ os.environ["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ["GCE_METADATA_HOST"] = os.environ["GCE_METADATA_IP"] = os.environ["GCE_METADATA_ROOT"] = "127.0.0.1:9"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
+import pytest
 from hypothesis import settings
+
+from shardwriter import native
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,6 +18,14 @@ settings.load_profile("seeded")
 _HOW_TO_GET_THEM = (
     "`make .venv/trainers` and `apt-get install ffmpeg dataset-fashion-mnist systemd` bring what they need"
 )
+
+
+@pytest.fixture(params=["native", "python"])
+def either_path(request, monkeypatch):
+    """Runs a test with the native core, and again without it."""
+    if request.param == "native" and not native.is_available:
+        pytest.skip("the native core is not compiled")
+    monkeypatch.setattr(native, "is_available", request.param == "native")
 
 
 def pytest_terminal_summary(terminalreporter):

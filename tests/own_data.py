@@ -12,9 +12,9 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 import shardwriter
+from shardwriter.compat import frameworks
 from shardwriter.events import Message
 from shardwriter.preparation.display import Display
-from shardwriter.runtime import forking
 from tests.stock_dataset import pets
 
 
@@ -83,7 +83,7 @@ def _built_by(entry, tmp_path_factory):
 
         with pytest.MonkeyPatch.context() as patch:
             # These builds run no TensorFlow, so they may be forks of this process, which saves a second a case.
-            patch.setattr(forking, "_HAZARDS", ())
+            patch.setattr(frameworks, "has_tensorflow_started", lambda: False)
             patch.setattr(Display, "show", note)
             defaults = {"name": "own", "data_dir": folder, "shuffle": False, "workers": 1, "quiet": True}
             result = entry(*arguments, **defaults | settings)

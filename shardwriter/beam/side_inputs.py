@@ -54,7 +54,7 @@ class MultiMap:
         digest = key_digest(key)
         if self._held is not None:
             return self._held.get(digest, [])
-        rank = int(self._sources[0].order.ranks([digest])[0])  # type: ignore[list-item]
+        rank = int(self._sources[0].order.ranks([digest])[0])
         at = max(0, bisect.bisect_right(self._sources, rank, key=lambda source: source.low) - 1)
         if at not in self._indexes:
             self._indexes[at] = SortedRange(self._sources[at])

@@ -16,7 +16,6 @@ from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, sh
 from shardwriter.errors import BuildError
 
 _TASKS_WANTED = 64
-_MIN_ITEMS_WANTED = 2
 _USUAL_WORKERS, _USUAL_ITEMS_IN_MEMORY = 10, 100
 
 
@@ -44,7 +43,7 @@ class _Lists(Source, Tasks):
     def __init__(self, parse: Callable[[list[Any]], Iterable[Any]], items: Sequence[Any], usual_size: int) -> None:
         self._parse = parse
         self._items = items
-        self._size = max(1, min(usual_size, max(_MIN_ITEMS_WANTED, math.ceil(len(items) / _TASKS_WANTED))))
+        self._size = max(1, min(usual_size, math.ceil(len(items) / _TASKS_WANTED)))
 
     def plan(self, stages: StageRunner) -> Tasks:
         return self

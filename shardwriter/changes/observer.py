@@ -33,7 +33,7 @@ _OUR_READERS = tuple(
 _CALLS_THE_GENERATOR = os.path.join(OUR_FOLDER, "codec", "handoff.py")
 # Whoever calls these is the one that reads: they are only the way to the system.
 _FILE_INTERFACES = re.compile(
-    r"(changes/observer|compat/gfile_events|io/file_io|/tf_compat|/epath/\w+|/pathlib(/\w+)?)\.py$|"
+    r"(changes/observer|compat/\w*gfile\w*|io/file_io|/tf_compat|/epath/\w+|/pathlib(/\w+)?)\.py$|"
     r"[ /](os|genericpath|posixpath|_collections_abc)(\.py|>)$"
 )
 _READS_CODE = ("importlib", "linecache", "zipimport", "tokenize.py", "pkg_resources", "inspect.py")

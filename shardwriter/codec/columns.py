@@ -1,126 +1,78 @@
 """One stored field's values for a whole batch, in wire form, and the records made of such columns."""
 
 import functools
-import io
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter import native
 from shardwriter.codec.faults import BadExample, Faults
 from shardwriter.codec.schema import row_lengths_name, values_name
-from shardwriter.codec.slices import Buffer, Sizes, Slices, Starts, join_each, sizes_of, starts_of
+from shardwriter.codec.slices import Buffer, Slices, Starts, starts_of
 from shardwriter.codec.varints import pack_varints, varint
-from shardwriter.format.references import SMALLEST_REFERENCE, Spliced, splice
+from shardwriter.format.frames import Frames
+from shardwriter.format.references import LARGE_RECORD, SMALLEST_REFERENCE, Spliced, splice
 
-__all__ = ["MAX_RECORD_BYTES", "TOO_BIG", "Buffer", "Column", "Numbers", "Strings", "join_records", "starts_of"]
+__all__ = ["MAX_RECORD_BYTES", "TOO_BIG", "Buffer", "Column", "join_records", "numbers", "starts_of", "strings"]
 
 MAX_RECORD_BYTES = 2**31 - 1
 TOO_BIG = "The record would be over 2 GiB, the most that TensorFlow reads. Cut the example into smaller ones."
 
 Shape = tuple[int, ...]
-Part = Sequence[Buffer | Spliced] | Slices  # a piece of each record
+Piece = Buffer | Spliced
 
 # The tags of tf.train.Feature's three lists, and of fields 1 and 2 of any message.
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = b"\x0a", b"\x12", b"\x1a"
-_FIRST, _SECOND = b"\x0a", b"\x12"
-_CLOSE_SIZES = 64
-# NumPy joins records faster than Python does if there are this many, and their pieces are this small on average.
-_MANY_RECORDS = 384
-_SMALL_PIECE = 64
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 0x0A, 0x12, 0x1A
+_FIRST, _SECOND = 0x0A, 0x12
 _NUMBERS_A_PIECE = 1 << 18
-_NO_ITEMS = np.zeros(1, np.intp)
+_NO_ITEMS = np.zeros(1, np.int64)
 
 
 @dataclass
-class Numbers:
-    """Packed numbers, and the byte offsets that cut them into items."""
+class Values:
+    """The pieces of a batch's lists. Each is a byte string, or for a list of numbers some packed numbers."""
 
-    tag: bytes
-    packed: bytes
-    offsets: Starts
-    headed_from = 1  # The least size of a body that gets a head. An empty list of numbers is left out.
+    tag: int
+    pieces: Sequence[Piece]
+    starts: Starts  # of each item's pieces
 
-    @classmethod
-    def pack(cls, values: NDArray[Any], starts: Starts | None = None) -> "Numbers":
-        """Without `starts`, each value is an item."""
-        if starts is None:
-            starts = np.arange(len(values) + 1)
-        if values.dtype.kind != "f":
-            return cls(_INT64_LIST, *pack_varints(values, starts))
-        with np.errstate(all="ignore"):
-            return cls(_FLOAT_LIST, values.astype("<f4", copy=False).tobytes(), starts * 4)
-
-    def grouped(self, starts: Starts) -> "Numbers":
-        return Numbers(self.tag, self.packed, self.offsets[starts])
-
-    def bodies(self) -> Part:
-        return Slices.cut(self.packed, self.offsets)
+    def grouped(self, starts: Starts) -> "Values":
+        return Values(self.tag, self.pieces, self.starts[starts])
 
 
-@dataclass
-class Strings:
-    """Byte strings, cut into items by `starts`. Without `starts`, each string is an item."""
-
-    strings: Part
-    starts: Starts | None = None
-    tag = _BYTES_LIST
-
-    def grouped(self, starts: Starts) -> "Strings":
-        return Strings(self.strings, starts if self.starts is None else self.starts[starts])
-
-    @property
-    def headed_from(self) -> float:
-        return 0 if self.starts is None else math.inf  # In a list, each string has its head already.
-
-    def bodies(self) -> Part:
-        strings = self.strings
-        if self.starts is None:
-            return strings
-        sizes = sizes_of(strings)
-        heads, head_sizes, which = _heads(sizes, _field_head)
-        if isinstance(strings, Slices):
-            data, offsets = join_each([Slices.of(heads).take(which), strings], head_sizes + sizes)
-            return Slices.cut(data, offsets[self.starts])
-        pieces: list[Buffer | Spliced] = [b""] * (2 * len(strings))
-        pieces[0::2] = np.array(heads, object)[which].tolist()
-        pieces[1::2] = strings
-        join = _joiner(sizes)
-        return [join(pieces[start:end]) for start, end in pairwise((self.starts * 2).tolist())]
+def strings(pieces: Sequence[Piece], starts: Starts | None = None) -> Values:
+    """Without `starts`, each string is an item."""
+    return Values(BYTES_LIST, pieces, np.arange(len(pieces) + 1) if starts is None else starts)
 
 
-@dataclass
-class NumberPieces(Strings):
-    """Packed numbers in pieces, which spares the copies that `Numbers` would make of very large tensors."""
+def numbers(values: NDArray[Any], starts: Starts | None = None) -> Values:
+    """Without `starts`, each value is an item."""
+    if starts is None:
+        starts = np.arange(len(values) + 1)
+    return Values(_tag_of(values), Slices(*_packed(values, starts)), np.arange(len(starts)))
 
-    tag: bytes = _INT64_LIST
 
-    @classmethod
-    def pack(cls, tensors: Sequence[NDArray[Any]]) -> "NumberPieces":
-        """Each of the flat `tensors`, all of one dtype, is an item."""
-        firsts = [range(0, len(tensor), _NUMBERS_A_PIECE) for tensor in tensors]
-        slices = (tensor[at : at + _NUMBERS_A_PIECE] for tensor, ats in zip(tensors, firsts, strict=True) for at in ats)
-        pieces = [
-            each.view(np.uint8).data if each.dtype == "<f4" else Numbers.pack(each, _NO_ITEMS).packed for each in slices
-        ]
-        tag = _FLOAT_LIST if tensors[0].dtype.kind == "f" else _INT64_LIST
-        return cls(pieces, starts_of(list(map(len, firsts))), tag)
+def large_numbers(tensors: Sequence[NDArray[Any]]) -> Values:
+    """Each of the flat `tensors` is an item. They are packed piece by piece, which spares copying them whole."""
+    firsts = [range(0, len(tensor), _NUMBERS_A_PIECE) for tensor in tensors]
+    slices = (tensor[at : at + _NUMBERS_A_PIECE] for tensor, ats in zip(tensors, firsts, strict=True) for at in ats)
+    pieces = [_packed(each, _NO_ITEMS)[0] for each in slices]
+    return Values(_tag_of(tensors[0]), pieces, starts_of(list(map(len, firsts))))
 
-    def grouped(self, starts: Starts) -> "NumberPieces":
-        assert self.starts is not None
-        return NumberPieces(self.strings, self.starts[starts], self.tag)
 
-    @property
-    def headed_from(self) -> float:
-        return Numbers.headed_from
+def _tag_of(values: NDArray[Any]) -> int:
+    return FLOAT_LIST if values.dtype.kind == "f" else INT64_LIST
 
-    def bodies(self) -> Part:
-        assert self.starts is not None and not isinstance(self.strings, Slices)
-        return [splice(self.strings[start:end]) for start, end in pairwise(self.starts.tolist())]
+
+def _packed(values: NDArray[Any], starts: Starts) -> tuple[Buffer, Starts]:
+    if values.dtype.kind != "f":
+        return pack_varints(values, starts)
+    with np.errstate(all="ignore"):
+        return np.ascontiguousarray(values, "<f4").view(np.uint8).data, starts * 4
 
 
 @dataclass
@@ -128,15 +80,15 @@ class Column:
     """An item is an example or, until `grouped` is called, an element of a sequence."""
 
     name: str
-    values: Numbers | Strings
+    values: Values
     absent: Sequence[int] = ()  # Items in which an optional tensor is None.
     shapes: Sequence[Shape | None] | None = None  # Of each item's tensors, if the spec leaves a dimension open.
     counts: Starts | None = None  # Each item's length, if it is a sequence.
-    row_lengths: list[Numbers] = field(default_factory=list)  # The lengths of sequences within it, outermost first.
+    row_lengths: list[Values] = field(default_factory=list)  # The lengths of sequences within it, outermost first.
 
     def grouped(self, starts: Starts, faults: Faults) -> "Column":
         """The column in which each run of items has become one sequence."""
-        row_lengths = self.row_lengths if self.counts is None else [Numbers.pack(self.counts), *self.row_lengths]
+        row_lengths = self.row_lengths if self.counts is None else [numbers(self.counts), *self.row_lengths]
         return Column(
             self.name,
             self.values.grouped(starts),
@@ -160,98 +112,87 @@ class Column:
             shared.append(found[0] if found else None)
         return shared
 
-    def entries(self) -> list[tuple[str, Numbers | Strings]]:
+    def entries(self) -> list[tuple[str, Values]]:
         if not self.row_lengths:
             return [(self.name, self.values)]
         lengths = [(row_lengths_name(self.name, level), rows) for level, rows in enumerate(self.row_lengths)]
         return [(values_name(self.name, len(lengths) + 1), self.values), *lengths]
 
 
-def join_records(columns: list[Column], count: int, faults: Faults) -> list[bytes | Spliced]:
+def join_records(columns: list[Column], count: int, faults: Faults) -> Sequence[bytes | Spliced]:
     """A tf.train.Example for each of `count` items, but for those in `faults`, to which this may add."""
-    if not count:
-        return []
-    entries = []
+    entries: list[_Entry] = []
     for column in columns:
         _refuse_shapeless(column, faults)
-        entries += [(name, values, column.absent) for name, values in column.entries()]
-    fields: list[tuple[list[bytes], Sizes, Part]] = []  # The distinct heads, each record's among them, the bodies.
-    sizes = np.zeros(count, np.intp)
-    for name, values, absent in sorted(entries, key=lambda entry: entry[0]):
-        bodies = _emptied(values.bodies(), absent)
-        body_sizes = sizes_of(bodies)
-        heads, head_sizes, which = _heads(
-            body_sizes, functools.partial(_entry_head, name, values.tag, values.headed_from)
-        )
-        if absent:
-            which[absent], head_sizes[absent] = len(heads), 0
-        fields.append(([*heads, b""], which, bodies))
-        sizes += head_sizes + body_sizes
-    for item in np.flatnonzero(sizes + len(_field_head(MAX_RECORD_BYTES)) > MAX_RECORD_BYTES).tolist():
-        faults.setdefault(item, BadExample("", TOO_BIG))
-    heads, head_sizes, which = _heads(sizes, _field_head)
-    are_small = sizes.sum() <= _SMALL_PIECE * 2 * len(fields) * count and sizes.max() < SMALLEST_REFERENCE
-    if count >= _MANY_RECORDS and not faults and are_small:
-        slices = [Slices.of(heads).take(which)]
-        for heads, which, bodies in fields:
-            slices += [Slices.of(heads).take(which), Slices.of(bodies)]  # type: ignore[arg-type]  # Too small to be references.
-        data, starts = join_each(slices, head_sizes + sizes)
-        return list(map(io.BytesIO(data).read, np.diff(starts).tolist()))  # Twice as fast as slicing.
-    parts = [np.array(heads, object)[which].tolist()]
-    for heads, which, bodies in fields:
-        parts += [np.array(heads, object)[which].tolist(), bodies.tolist() if isinstance(bodies, Slices) else bodies]
-    rows, join = zip(*parts, strict=True), _joiner(sizes)
-    if faults:
-        return [join(row) for item, row in enumerate(rows) if item not in faults]
-    return list(map(join, rows))
+        entries += [_Entry(name.encode(), values, column.absent) for name, values in column.entries()]
+    entries.sort(key=lambda entry: entry.name)
+    if not (native.is_available and _are_small(entries, count)):
+        return _join_one_by_one(entries, count, faults)
+    records = Frames(*native.core.join_columns(count, [_for_core(entry, count) for entry in entries]))
+    return [record for item, record in enumerate(records) if item not in faults] if faults else records
 
 
-def _joiner(sizes: Sizes) -> Callable[[Any], bytes | Spliced]:
-    """Only something large can hold a reference, so small things are joined the quick way."""
-    return splice if sizes.max(initial=0) >= SMALLEST_REFERENCE else b"".join
+class _Entry(NamedTuple):
+    name: bytes
+    values: Values
+    absent: Sequence[int]
 
 
-def _emptied(bodies: Part, items: Sequence[int]) -> Part:
-    if not items:
-        return bodies
-    if isinstance(bodies, Slices):
-        sizes = bodies.sizes.copy()
-        sizes[items] = 0
-        return Slices(bodies.data, bodies.firsts, sizes)
-    emptied = list(bodies)
-    for item in items:
-        emptied[item] = b""
-    return emptied
+def _are_small(entries: list[_Entry], count: int) -> bool:
+    """Large pieces are better left where they lie, and a reference to a file must stay one."""
+    total = 0
+    for entry in entries:
+        pieces = entry.values.pieces
+        if not isinstance(pieces, Slices) and Spliced in map(type, pieces):
+            return False
+        total += len(pieces.data) if isinstance(pieces, Slices) else sum(map(len, pieces))
+    return total < min(SMALLEST_REFERENCE * count, 4 * LARGE_RECORD)
 
 
-def _heads(sizes: Sizes, head_for: Callable[[int], bytes]) -> tuple[list[bytes], Sizes, Sizes]:
-    """The bytes that come before bodies of these sizes, each worked out once.
+def _for_core(entry: _Entry, count: int) -> tuple[Any, ...]:
+    pieces, absent = (
+        Slices.of(cast(Sequence[Buffer], entry.values.pieces)),
+        np.zeros(count if entry.absent else 0, bool),
+    )
+    absent[list(entry.absent)] = True
+    return entry.name, entry.values.tag, pieces.data, pieces.offsets, entry.values.starts, absent
 
-    Gives the distinct heads, and for each body the length of its head and which one it is.
-    """
-    least, most = (int(sizes.min()), int(sizes.max())) if len(sizes) else (0, 0)
-    if most - least < min(len(sizes), _CLOSE_SIZES):  # Cheaper than finding out which of them occur.
-        distinct, which = np.arange(least, most + 1), sizes - least
-    elif most - least < len(sizes):
-        occurs = np.bincount(sizes - least) > 0
-        distinct, which = np.flatnonzero(occurs) + least, (np.cumsum(occurs) - 1)[sizes - least]
+
+def _join_one_by_one(entries: list[_Entry], count: int, faults: Faults) -> list[bytes | Spliced]:
+    fields: list[list[Piece]] = [[] for _ in range(count)]
+    for name, values, absent in entries:
+        key, left_out = _field(_FIRST, [name]), {*absent, *faults}
+        for item, (start, stop) in enumerate(pairwise(values.starts.tolist())):
+            if item not in left_out:
+                feature = _field(values.tag, _list_of(values, start, stop))
+                fields[item] += _field(_FIRST, key + _field(_SECOND, feature))
+    records = []
+    for item, pieces in enumerate(_field(_FIRST, each) for each in fields):
+        if sum(map(len, pieces)) > MAX_RECORD_BYTES:
+            faults.setdefault(item, BadExample("", TOO_BIG))
+        if item not in faults:
+            records.append(splice(pieces))
+    return records
+
+
+def _list_of(values: Values, start: int, stop: int) -> list[Piece]:
+    pieces = values.pieces
+    if values.tag == BYTES_LIST:
+        return [part for number in range(start, stop) for part in _field(_FIRST, [pieces[number]])]
+    if isinstance(pieces, Slices):  # Its pieces adjoin.
+        packed: list[Piece] = [memoryview(pieces.data)[pieces.offsets[start] : pieces.offsets[stop]]]
     else:
-        distinct, which = np.unique(sizes, return_inverse=True)
-    heads = list(map(head_for, distinct.tolist()))
-    return heads, sizes_of(heads)[which], which
+        packed = list(pieces[start:stop])
+    return _field(_FIRST, packed) if any(map(len, packed)) else []
 
 
-def _field_head(size: int) -> bytes:
-    return _FIRST + varint(size)
+def _field(tag: int, content: list[Piece]) -> list[Piece]:
+    return [_head(tag, sum(map(len, content))), *content]
 
 
-@functools.lru_cache(maxsize=1 << 13)
-def _entry_head(name: str, list_tag: bytes, headed_from: float, size: int) -> bytes:
-    """All that comes before the values, in an entry of the feature map."""
-    key, head = name.encode(), _field_head(size) if size >= headed_from else b""
-    for tag in list_tag, _field_head(len(key)) + key + _SECOND, _FIRST:
-        head = tag + varint(len(head) + size) + head
-    return head
+@functools.lru_cache(maxsize=1 << 12)
+def _head(tag: int, size: int) -> bytes:
+    return bytes([tag]) + varint(size)
 
 
 def _refuse_shapeless(column: Column, faults: Faults) -> None:

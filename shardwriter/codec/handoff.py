@@ -2,17 +2,21 @@
 
 import io
 import pickle
+import sys
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+from shardwriter import native
 from shardwriter.codec.columns import TOO_BIG, Buffer
 from shardwriter.codec.compiler import compile_features
 from shardwriter.codec.faults import BadExample, blame, shown
 from shardwriter.codec.fields.field import Field, Place
-from shardwriter.codec.payload import FilePolicy, PayloadWriter, marshal_items
+from shardwriter.codec.payload import Blob, FilePolicy, PayloadWriter, marshal_items
+from shardwriter.codec.plan import Plan, make_plan
 from shardwriter.errors import BuildError
+from shardwriter.format.frames import Frames
 from shardwriter.format.references import LARGE_RECORD
 from shardwriter.runtime.shared_memory import SharedBuffers
 
@@ -20,6 +24,7 @@ MAX_PAYLOAD_BYTES = 4 << 20
 MAX_WEIGHT = 16 << 20
 MAX_EXAMPLES = 16_384
 _ROWS_A_GROUP = 32
+_NUMBERS_WORTH_A_WORKER = 2048  # Packing more integers than this costs more than handing them over.
 
 Pairs = Iterator[tuple[Any, Any]]
 
@@ -33,26 +38,47 @@ class Batch:
     weight: int
 
 
+def encode_plain(
+    plan: Plan | None, pairs: Pairs, max_count: int, max_bytes: int, max_numbers: int = sys.maxsize
+) -> tuple[list[Any], Frames, Pairs]:
+    """Let the core encode pairs, up to a limit or the first that it leaves to Python.
+
+    Gives their keys and records, and the pairs from that one to the limit.
+    """
+    if plan is None or not native.is_available:
+        return [], Frames.of([]), islice(pairs, max_count)
+    keys, data, bounds, left = native.core.encode_examples(plan, iter(pairs), max_count, max_bytes, max_numbers)
+    if not left:
+        return keys, Frames(data, bounds), iter(())
+    first = (left.pop() for _ in range(1))  # A list's iterator would keep a large example alive.
+    return keys, Frames(data, bounds), chain(first, islice(pairs, max_count - len(keys) - 1))
+
+
 class Batcher:
     """Cuts batches at fixed limits, so that the same examples always give the same payloads.
 
     `started_ns` is when the generator began to run. Without `references`, every file is read as it is yielded.
     """
 
-    def __init__(self, features: Any, *, references: bool = True, started_ns: int | None = None) -> None:
-        self._root = compile_features(features, Place())
+    def __init__(
+        self, features: Any, *, references: bool = True, started_ns: int | None = None, check_images: bool = False
+    ) -> None:
+        self._root = compile_features(features, Place(check_images=check_images))
+        self._plan = make_plan(self._root)
         self._shared = SharedBuffers()
         self._files = FilePolicy(references, started_ns)
 
     def take(self, pairs: Pairs) -> Batch | None:
         """The next batch, or None if `pairs` is exhausted."""
+        keys, encoded, rest = encode_plain(self._plan, pairs, MAX_EXAMPLES, MAX_PAYLOAD_BYTES, _NUMBERS_WORTH_A_WORKER)
         writer = PayloadWriter(self._files, self._shared)
+        ready = writer.put(_pickled(keys)), writer.put(bytes(encoded.data)), writer.put_array(encoded.bounds)
         rows = Rows(self._root, writer, MAX_PAYLOAD_BYTES, MAX_WEIGHT)
-        rows.fill(islice(pairs, MAX_EXAMPLES))
-        if not rows.count:
+        rows.fill(rest)
+        if not (count := len(keys) + rows.count):
             return None
-        payload = rows.payload()
-        return Batch(payload, rows.count, len(payload) + writer.weight - writer.size)
+        payload = rows.payload(ready)
+        return Batch(payload, count, len(payload) + writer.weight - writer.size)
 
 
 class Rows:
@@ -86,9 +112,10 @@ class Rows:
                 return
             del group
 
-    def payload(self) -> Buffer:
-        groups, self._groups = self._groups, []
-        return self._writer.finish(groups, self.count)
+    def payload(self, ready: tuple[Blob, ...] = ()) -> Buffer:
+        """`ready` is for the examples that came before the rows: their pickled keys, frames and bounds."""
+        groups, self._groups = [marshal_items([ready]), *self._groups], []
+        return self._writer.finish(groups, 1 + self.count)
 
     def _take_group(self, pairs: Pairs) -> list[tuple[Any, ...]]:
         """This loop sets the pace of a plain generator."""
@@ -131,13 +158,17 @@ def key_of(cell: Any) -> Any:
 
 
 def _key_cell(key: Any) -> bytes:
+    try:
+        return _pickled(key)
+    except Exception:
+        raise BuildError(f"Got the key {shown(key)}. A key must be an int, a str or bytes.") from None
+
+
+def _pickled(value: Any) -> bytes:
     file = io.BytesIO()
     pickler = pickle.Pickler(file, protocol=5)
     pickler.fast = True  # No memo, whose entries depend on which objects are shared.
-    try:
-        pickler.dump(key)
-    except Exception:
-        raise BuildError(f"Got the key {shown(key)}. A key must be an int, a str or bytes.") from None
+    pickler.dump(value)
     return file.getvalue()
 
 

@@ -1,7 +1,8 @@
-"""The bytes in which a batch travels: big values, then a marshalled row for each example, then where the rows start.
+"""The bytes in which a batch travels: big values, then marshalled rows, then where the rows start.
 
-A row holds cells, which are made of built-in types only. A big value's cell points into the payload, and the cell
-of a file that is read later holds a reference to it.
+The first row points to the records that were encoded as they were yielded, and each other example has a row of its own.
+Such a row holds cells, which are made of built-in types only. A big value's cell points into the payload, and the
+cell of a file that is read later holds a reference to it.
 """
 
 import io

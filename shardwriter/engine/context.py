@@ -16,6 +16,7 @@ from shardwriter.engine.work import Work
 from shardwriter.events import Message, Progress, Report
 from shardwriter.options import Options
 from shardwriter.runtime.budget import Budget
+from shardwriter.runtime.child import Child
 from shardwriter.runtime.dask.executor import Cluster
 from shardwriter.runtime.executor import Executor, Setup
 from shardwriter.runtime.pool import Pool
@@ -46,6 +47,8 @@ class BuildContext:
     shortcuts: Shortcut = Shortcut.ALL
     published_digests: dict[str, str] = field(default_factory=dict)  # of the files that need not be sent again
     has_run_tasks_here: bool = False  # The user's variables may then have changed in this process.
+    has_later_split: bool = False
+    kept_workers: list[Child] = field(default_factory=list)
     reused_inputs: int = 0
     encoded_inputs: int = 0
     _warned: set[str] = field(default_factory=set)
@@ -69,7 +72,7 @@ class BuildContext:
             return self.cluster.executor(setup, timeout)
         spare = _WORKERS_IN_SYNC if waits_for_disk and self.options.workers is None else 0
         budget = dataclasses.replace(self.budget, workers=self.budget.workers + spare)
-        return Pool(setup, budget, self.store.scratch, timeout, self.report)
+        return Pool(setup, budget, self.store.scratch, timeout, self.report, self.kept_workers)
 
 
 class ProgressTracker:

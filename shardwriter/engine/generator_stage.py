@@ -71,7 +71,7 @@ class _BatchContext:
             positions = [position for position in positions if position - first not in encoded.bad]
             given = [given[position - first] for position in positions]
         sampled = [] if number else [(samples.GENERATOR, samples.RecordSample().add(given, encoded.records).digest)]
-        writer.add(keys.sort_keys(self._order, given, positions)[0], encoded.records, [number] * len(given))
+        writer.add(keys.sort_keys(self._order, given, positions)[0], encoded.records, number)
         bad = [(encoded.keys[at], fault) for at, fault in encoded.bad.items()]
         return _Stored(writer.finish(), bad, features_state(self._info) if bad else "", sampled)
 
@@ -133,7 +133,12 @@ class GeneratorStage(MapStage):
         self._next_stored = next(self._stored, None)
         # Workers are forked from the running generator's process, so no other kind of executor will do.
         pool = Pool(
-            Setup(self._for_workers), build.budget, build.store.scratch, build.options.task_timeout, build.report
+            Setup(self._for_workers),
+            build.budget,
+            build.store.scratch,
+            build.options.task_timeout,
+            build.report,
+            build.kept_workers,
         )
         with self._watchdog.watching():
             self._run_jobs(pool)
@@ -171,7 +176,12 @@ class GeneratorStage(MapStage):
             # The features are final only once the generator has yielded.
             first = list(itertools.islice(self._pairs, 1))
             self._pairs = itertools.chain((first.pop() for _ in range(len(first))), self._pairs)  # Not kept alive.
-            self._batcher = Batcher(self._build.builder.info.features, references=self._references, started_ns=started)
+            self._batcher = Batcher(
+                self._build.builder.info.features,
+                references=self._references,
+                started_ns=started,
+                check_images=self._build.options.check_images,
+            )
         return self._batcher
 
     def _reuse(self, number: int, identity: str) -> bool:

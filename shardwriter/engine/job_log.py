@@ -74,11 +74,11 @@ class JobRecorder:
         self.counters: dict[int, dict[str, int]] = {}
         self.must_rerun: set[int] = set()
 
-    def add(self, tasks: Sequence[int], keys: Sequence[Any], ranks: NDArray[np.int64]) -> None:
-        if tasks and tasks[0] == tasks[-1]:
-            self.lengths[tasks[0]] += len(tasks)
+    def add(self, tasks: NDArray[np.int64], keys: Sequence[Any], ranks: NDArray[np.int64]) -> None:
+        if len(tasks) and tasks[0] == tasks[-1]:
+            self.lengths[int(tasks[0])] += len(tasks)
         else:
-            self.lengths.update(tasks)
+            self.lengths.update(tasks.tolist())
         self._reusable = self._reusable and len(self._keys) + len(keys) <= _MAX_RECORDS
         if self._reusable:
             self._keys += keys

@@ -1,13 +1,15 @@
 """From the keys that a builder yields to the keys that the sort orders by, as TFDS does it."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardwriter.engine.source import shorten
 from shardwriter.errors import BuildError
-from shardwriter.sort.orders import HashOrder, NumberOrder, Order
+from shardwriter.sort.orders import HashOrder, Keys, NumberOrder, Order
 
 NUMBERS, POSITIONS = "numbers", "positions"
 POSITION_BITS = 32  # A task's place goes above these, and an example's place in its task below.
@@ -17,15 +19,28 @@ def order_of(split: str, shuffled: bool) -> Order:
     return HashOrder(_as_bytes(split)) if shuffled else NumberOrder()
 
 
-def sort_keys(order: Order, keys: Sequence[Any], positions: Iterable[int]) -> tuple[list[Any], set[str]]:
+def sort_keys(order: Order, keys: Keys, positions: Iterable[int]) -> tuple[Keys, set[str]]:
     """The keys to sort by and, for an unshuffled split, which of NUMBERS and POSITIONS were among them."""
-    return (hash_keys(keys), set()) if isinstance(order, HashOrder) else number_keys(keys, positions)
+    if isinstance(order, HashOrder):
+        return hash_keys(keys), set()
+    return number_keys(keys.tolist() if isinstance(keys, np.ndarray) else keys, positions)
 
 
-def hash_keys(keys: Sequence[Any]) -> list[bytes]:
+def as_array(numbers: Sequence[int]) -> NDArray[np.int64]:
+    if isinstance(numbers, range):
+        return np.arange(numbers.start, numbers.stop, numbers.step, dtype=np.int64)
+    return np.array(numbers, np.int64)
+
+
+def hash_keys(keys: Keys) -> Keys:
+    if isinstance(keys, np.ndarray):
+        return keys
     kinds = set(map(type, keys))
     if kinds == {int}:
-        return [b"%d" % key for key in keys]
+        with contextlib.suppress(OverflowError):
+            return as_array(keys)
+    if kinds == {str}:
+        return [key.replace("\\", "/").encode("utf-8", "surrogatepass") for key in keys]
     return list(keys) if kinds == {bytes} else list(map(_as_bytes, keys))
 
 

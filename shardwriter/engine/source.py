@@ -5,8 +5,12 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwriter.errors import BuildError
 from shardwriter.format.references import Record
+from shardwriter.sort.orders import Keys
 from shardwriter.sort.spill import Spill
 
 Pair = tuple[Any, Any]
@@ -58,7 +62,7 @@ class Tasks(abc.ABC):
         """
         return None
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         """The keys to sort by, from the yielded ones and the number of the task behind each.
 
         Whatever depends on a task's place among the others is added here, so that the task can move and be reused.

@@ -36,7 +36,7 @@ from shardwriter.format.references import Record, record_size
 from shardwriter.options import Options
 from shardwriter.runtime.executor import CAREFUL, HEARTBEAT, SETTING_UP, TASK, WRAP_UP, Worker, portable
 from shardwriter.sort.buckets import BucketWriter
-from shardwriter.sort.orders import HashOrder, Order
+from shardwriter.sort.orders import HashOrder, Keys, Order
 
 _LONGEST_SECONDS = 5.0  # A job then hands in what it has, so that a fault costs little.
 _MAX_ENCODED_AT_ONCE = 4 << 20
@@ -129,6 +129,11 @@ class TaskContext:
             references=self.plan.references,
             started_ns=self.plan.scope.started_ns,
         )
+
+    @property
+    def may_serve_again(self) -> bool:
+        """A random generator that tasks drew from is left in a state that depends on which tasks ran here."""
+        return self._is_started and not (self.seeding and self.seeding.moved)
 
     def close(self) -> None:
         try:
@@ -375,14 +380,14 @@ class _TaskRun:
         self._flags[HEARTBEAT] += 1
         if not len(positions):
             return
-        first, last = positions[0] >> POSITION_BITS, positions[-1] >> POSITION_BITS
-        tasks = [first] * len(positions) if first == last else [each >> POSITION_BITS for each in positions]
+        tasks = keys.as_array(positions) >> POSITION_BITS
+        first, last = int(tasks[0]), int(tasks[-1])
         for task, sample in self._samples.items():
             if first <= task <= last and not sample.is_full:
-                these = slice(bisect.bisect_left(tasks, task), bisect.bisect_right(tasks, task))
+                these = slice(*tasks.searchsorted([task, task + 1]))
                 sample.add(yielded[these], records[these])
         if plan.by_position:
-            final: Sequence[Any] = positions
+            final: Keys = list(positions)
         else:
             final, kinds = keys.sort_keys(plan.order, context.tasks.final_keys(tasks, yielded), positions)
             self._key_kinds |= kinds
@@ -409,11 +414,11 @@ def _gather(batches: Iterator[PlacedRecords], max_bytes: int) -> PlacedRecords:
 
 
 def _take_records(pairs: Iterator[Pair], max_bytes: int) -> Encoded | None:
-    taken = Encoded([], [], {})
+    keys, records = [], []
     for key, record in pairs:
-        taken.keys.append(key)
-        taken.records.append(record)
+        keys.append(key)
+        records.append(record)
         max_bytes -= len(key) + len(record) + 200
         if max_bytes <= 0:
             break
-    return taken if taken.keys else None
+    return Encoded(keys, records, {}) if keys else None

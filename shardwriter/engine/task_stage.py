@@ -46,7 +46,9 @@ def run_task_stage(
         keep_what_holds(build, stage, setup)
         task_stage = _TaskStage(build, split, label, stage, context)
         last_build = checked_last_build(build, last_build, setup) if last_build and task_stage.gaps else None
-        task_stage.run(functools.partial(build.executor, setup, timeout=build.options.task_timeout), last_build)
+        leaves_workers = build.has_later_split or not context.plan.encodes
+        for_tasks = dataclasses.replace(setup, takes_kept_workers=True, leaves_workers=leaves_workers)
+        task_stage.run(functools.partial(build.executor, for_tasks, timeout=build.options.task_timeout), last_build)
         require_mere_caches(build, stage, setup, task_stage.seconds_a_task)
     except RunHere as reason:
         build.report(Message(f"{split}: this runs on one core, because {reason}.", warning=True))

@@ -13,17 +13,15 @@ import numpy as np
 from fastcrc.crc32 import iscsi
 from numpy.typing import NDArray
 
+from shardwriter import native
+
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 OVERHEAD = HEADER_BYTES + FOOTER_BYTES
 _MASK_DELTA = 0xA282EAD8
-_CLEARED = 0xFFFFFFFF  # The CRC of any record followed by the complement of its own CRC.
-_RESTART = bytes(8) + bytes.fromhex("54641f64")  # Takes a running CRC from _CLEARED to 0, as at the start.
-_MANY_FRAMES = 64
-_SMALL_FRAME = 1024  # Checking a larger one costs more than the call for it does.
-_LONGEST_CHAIN = 128 << 20  # Within the CRC's period of 256 MiB, so that two equal errors can't cancel.
 
 Bytes = bytes | bytearray | memoryview
+Offsets = NDArray[np.int64]
 crc32c = iscsi
 
 
@@ -41,19 +39,9 @@ def header(length: int) -> bytes:
     return packed + struct.pack("<I", masked_crc(packed))
 
 
-def _masked_crcs(records: Sequence[Bytes]) -> NDArray[np.uint32]:
-    crcs = np.fromiter(map(crc32c, records), np.uint32, len(records))
-    masked: NDArray[np.uint32] = ((crcs >> 15) | (crcs << 17)) + np.uint32(_MASK_DELTA)
-    return masked
-
-
 def frame_parts(records: Sequence[Bytes]) -> list[Bytes]:
     """Header, record and footer of each record in turn, left unjoined to spare a copy."""
-    parts: list[Bytes] = [b""] * (3 * len(records))
-    parts[0::3] = map(header, map(len, records))
-    parts[1::3] = records
-    parts[2::3] = _masked_crcs(records).astype("<u4").view("V4").tolist()
-    return parts
+    return [part for record in records for part in frame_around([record])]
 
 
 def frame_around(parts: Sequence[Bytes]) -> list[Bytes]:
@@ -64,11 +52,11 @@ def frame_around(parts: Sequence[Bytes]) -> list[Bytes]:
     return [header(sum(map(len, parts))), *parts, struct.pack("<I", _masked(crc))]
 
 
-def unframe(frame: bytes) -> memoryview | None:
+def unframe(frame: Bytes) -> memoryview | None:
     """The record in a frame, or None if that is damaged."""
     record = memoryview(frame)[HEADER_BYTES:-FOOTER_BYTES]
     head, _, foot = frame_around([record])
-    return record if len(frame) >= OVERHEAD and frame.startswith(head) and frame.endswith(foot) else None
+    return record if len(frame) >= OVERHEAD and frame[:HEADER_BYTES] == head and frame[-FOOTER_BYTES:] == foot else None
 
 
 def record_length(head: bytes) -> int | None:
@@ -121,46 +109,67 @@ def read_records(file: IO[bytes], offset: int = 0) -> Iterator[tuple[int, bytes 
         offset += length + OVERHEAD
 
 
-def damaged_frames(buffer: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.intp]:
+def damaged_frames(buffer: Bytes, starts: Offsets, ends: Offsets) -> NDArray[np.intp]:
     """The positions of the frames, each said to fill `buffer[start:end]`, whose length or checksums are wrong."""
-    sound = (starts >= 0) & (ends - starts >= OVERHEAD) & (ends <= len(buffer))
-    starts, ends = starts[sound], ends[sound]
-    if len(starts):
-        octets, view = np.frombuffer(buffer, np.uint8), memoryview(buffer)
-        lengths, which = _distinct(ends - starts - OVERHEAD)
-        headers = np.frombuffer(b"".join(map(header, lengths.tolist())), "S12")[which]
-        matches = _words(octets, "S12")[starts] == headers
-        if not _pass_as_a_chain(octets, starts, ends):
-            bounds = zip((starts + HEADER_BYTES).tolist(), (ends - FOOTER_BYTES).tolist(), strict=True)
-            crcs = _masked_crcs([view[start:end] for start, end in bounds])
-            matches &= _words(octets, "<u4")[ends - FOOTER_BYTES] == crcs
-        sound[sound.copy()] = matches
-    return np.flatnonzero(~sound)
+    if native.is_available:
+        return np.flatnonzero(np.frombuffer(native.core.find_damage(buffer, _offsets(starts), _offsets(ends)), bool))
+    view, spans = memoryview(buffer), zip(starts.tolist(), ends.tolist(), strict=True)
+    return np.flatnonzero(
+        [not 0 <= start <= end <= len(view) or unframe(view[start:end]) is None for start, end in spans]
+    )
 
 
-def _distinct(lengths: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-    """Lengths among which these all are, and the place of each. A narrow range needs no sorting."""
-    least, most = lengths.min(), lengths.max()
-    if most - least < len(lengths) // 8:
-        return np.arange(least, most + 1), lengths - least
-    return np.unique(lengths, return_inverse=True)
+def gather(buffer: Bytes, starts: Offsets, ends: Offsets) -> bytes:
+    """These spans of the buffer, end to end."""
+    if native.is_available:
+        return native.core.gather(buffer, _offsets(starts), _offsets(ends))
+    return b"".join(views_of(buffer, starts, ends))
 
 
-def _pass_as_a_chain(octets: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> bool:
-    """Whether one call shows that the records of many small, adjoining frames all have their checksums.
-
-    In a copy, each footer and header is rewritten so that a sound frame leaves the running CRC as it found it.
-    """
-    is_worth_it = len(starts) >= _MANY_FRAMES and ends[-1] - starts[0] < min(_SMALL_FRAME * len(starts), _LONGEST_CHAIN)
-    if not is_worth_it or (starts[1:] != ends[:-1]).any():
-        return False
-    chain, footers = octets[starts[0] : ends[-1]].copy(), ends - starts[0] - FOOTER_BYTES
-    rotated = _words(chain, "<u4")[footers] - np.uint32(_MASK_DELTA)
-    _words(chain, "<u4")[footers] = ~((rotated << 15) | (rotated >> 17))
-    _words(chain, "V12")[starts - starts[0]] = np.void(_RESTART)
-    return bool(crc32c(chain.data, _CLEARED) == _CLEARED)
+def split(buffer: Bytes, starts: Offsets, ends: Offsets) -> list[bytes]:
+    if native.is_available:
+        return native.core.split(buffer, _offsets(starts), _offsets(ends))
+    return list(map(bytes, views_of(buffer, starts, ends)))
 
 
-def _words(octets: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
-    """The word that starts at each byte."""
-    return np.ndarray((len(octets) - np.dtype(dtype).itemsize + 1,), dtype, octets, strides=(1,))
+def views_of(buffer: Bytes, starts: Offsets, ends: Offsets) -> list[memoryview]:
+    view = memoryview(buffer)
+    return [view[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def _offsets(array: Offsets) -> Offsets:
+    return np.ascontiguousarray(array, np.int64)
+
+
+class Frames(Sequence[bytes]):
+    """Records that lie framed in one buffer, with no object for each. Frame n starts at `bounds[n]`."""
+
+    def __init__(self, data: Bytes, bounds: Offsets | Bytes) -> None:
+        self.data = data
+        self.bounds: Offsets = bounds if isinstance(bounds, np.ndarray) else np.frombuffer(bounds, np.int64)
+
+    @classmethod
+    def of(cls, records: list[bytes]) -> "Frames":
+        if native.is_available:
+            return cls(*native.core.frame_records(records))
+        return cls(b"".join(frame_parts(records)), np.cumsum([0, *(len(record) + OVERHEAD for record in records)]))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, int):
+            return bytes(self.data[self.bounds[chosen] + HEADER_BYTES : self.bounds[chosen + 1] - FOOTER_BYTES])
+        assert chosen.step == 1
+        return Frames(self.data, self.bounds[chosen.start : chosen.start + len(chosen) + 1])
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(split(self.data, *self.record_spans()))
+
+    def record_spans(self) -> tuple[Offsets, Offsets]:
+        return self.bounds[:-1] + HEADER_BYTES, self.bounds[1:] - FOOTER_BYTES
+
+    @property
+    def framed(self) -> memoryview:
+        return memoryview(self.data)[self.bounds[0] : self.bounds[-1]]

@@ -43,6 +43,7 @@ from shardwriter.preparation.splits_in_turn import build_splits
 from shardwriter.preparation.stage_runner import SplitStageRunner
 from shardwriter.result import Result, SplitResult
 from shardwriter.runtime.budget import Budget
+from shardwriter.runtime.child import kill_all
 from shardwriter.runtime.dask.executor import Cluster
 from shardwriter.runtime.dask.lease import revoke_leases
 from shardwriter.runtime.pool import Pool
@@ -228,6 +229,7 @@ class DatasetBuild:
         try:
             yield
         finally:
+            kill_all(build.kept_workers)
             if build.cluster:
                 build.cluster.close()
 
@@ -235,7 +237,7 @@ class DatasetBuild:
         builder, options, store = self.builder, self._options, self._store
         self._factory.scratch = build.work.factory_folder
         self._factory.executor = lambda setup: Pool(
-            setup, build.budget, store.scratch, options.task_timeout, build.report
+            setup, build.budget, store.scratch, options.task_timeout, build.report, build.kept_workers
         )
         tfds_builders.place(builder, local_data_dir(options.data_dir), build.work.builders_folder)
         splits = self._open_splits(asks_servers=options.if_changed or options.overwrite or old is not None)

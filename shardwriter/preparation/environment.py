@@ -16,10 +16,11 @@ def prepare_process(options: Options) -> None:
     if not options.verbose:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-    from shardwriter.compat import tfds_builders
+    from shardwriter.compat import local_gfile, tfds_builders
 
     tfds_builders.stay_offline()
     tfds_builders.hide_progress_bars()
+    local_gfile.put_off_tensorflow()
     _mark_builders_warnings()
 
 

@@ -23,6 +23,7 @@ def build_splits(
     for name in wanted:
         if built:
             gc.collect()  # The last split's data must be gone before this one's is loaded.
+        build.has_later_split = name != wanted[-1]
         built[name] = SplitBuild(build, name, shared, old if plan.reuses else None).run(splits)
         build.observations.record()
         sources = built[name].sources

@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 
+from shardwriter import native
 from shardwriter.engine import clock
 from shardwriter.format.manifest import SKIPPED_NAME
 from shardwriter.result import Result
@@ -52,6 +53,8 @@ def summarise(result: Result) -> str:
     lines += [f"  {name}: {value:,}" for name, value in result.counters.items()]
     if result.status == "built":
         lines += [*_where_it_ran(result), *_where_time_went(result)]
+        if not native.is_available:
+            lines.append("The native core is not in use, so this was slower. Install again, with a C compiler.")
     if result.data_dir.startswith("s3://"):  # TFDS reads a disk and gs://.
         return "\n".join([*lines, *_how_to_read_s3(result, str(result.path))])
     return "\n".join([*lines, "Read it with:", f"  {load_line(result)}"])

@@ -12,6 +12,7 @@ from shardwriter.read import prefetch
 from shardwriter.read.examples import Example, ExampleReader, OnError
 from shardwriter.read.features import StoredFeatures, stored_features
 from shardwriter.read.locate import PathArgument, find_dataset
+from shardwriter.read.records import one_by_one
 from shardwriter.storage.cache import cache_at
 
 _BLOCK = 4096
@@ -91,7 +92,9 @@ class Dataset:
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Example]:
         """A batch in one call. PyTorch's DataLoader looks for this name."""
         numbers = list(map(self._number, indices))
-        return list(map(self._reader.example, numbers, self._reader.selection.fetch(np.array(numbers, np.int64))))
+        return list(
+            map(self._reader.example, numbers, one_by_one(self._reader.selection.fetch(np.array(numbers, np.int64))))
+        )
 
     def batch(self, indices: slice | Iterable[SupportsIndex]) -> Example:
         """These examples by column: one array for each field, or a list where its values are bytes or vary in shape."""
@@ -103,7 +106,7 @@ class Dataset:
     def __iter__(self) -> Iterator[Example]:
         blocks = ((np.arange(start, min(start + _BLOCK, len(self))), ()) for start in range(0, len(self), _BLOCK))
         for numbers, fetched in prefetch.fetch_ahead(self._reader.selection, blocks, prefetch.DEFAULT_BYTES):
-            yield from map(self._reader.example, numbers.tolist(), fetched)
+            yield from map(self._reader.example, numbers.tolist(), one_by_one(fetched))
 
     def _number(self, index: SupportsIndex) -> int:
         if isinstance(index, bool | np.bool_):

@@ -16,7 +16,7 @@ from shardwriter.codec.schema import leaves, select
 from shardwriter.errors import DamageError, ShardwriterError, UsageError
 from shardwriter.read.features import read_features
 from shardwriter.read.metadata import read_metadata
-from shardwriter.read.records import Fetched, Numbers
+from shardwriter.read.records import Fetched, Numbers, has_damage
 from shardwriter.read.selection import Selection
 from shardwriter.storage.folder import Folder
 
@@ -85,10 +85,10 @@ class ExampleReader:
             example[SUBSTITUTED] = np.bool_(substituted)
         return example
 
-    def batch(self, numbers: Numbers, fetched: list[Fetched]) -> Example:
+    def batch(self, numbers: Numbers, fetched: Sequence[Fetched]) -> Example:
         """Its columns are not yet `finished`."""
         batch, substituted = None, np.zeros(len(fetched), bool)
-        if fetched and DamageError not in map(type, fetched):
+        if fetched and not has_damage(fetched):
             # Whatever goes wrong here happens again below, where it is known which record is at fault.
             with contextlib.suppress(Exception):
                 batch = self._batch_decoder(fetched)

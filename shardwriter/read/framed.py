@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from shardwriter.format.frames import FOOTER_BYTES, HEADER_BYTES, damaged_frames
 
-Frames = Sequence[bytes | memoryview]
-ReadRanges = Callable[[Iterable[tuple[int, int]]], Frames | None]
+FrameList = Sequence[bytes | memoryview]
+ReadRanges = Callable[[Iterable[tuple[int, int]]], FrameList | None]
 
 SMALL_FRAME = 4096
 _FEW = 8
@@ -22,7 +22,7 @@ def are_many_and_small(sizes: NDArray[np.int64]) -> bool:
     return len(sizes) > _FEW and int(sizes.sum()) < SMALL_FRAME * len(sizes)
 
 
-def read_frames(read: ReadRanges, offsets: NDArray[np.int64], sizes: NDArray[np.int64]) -> Frames | None:
+def read_frames(read: ReadRanges, offsets: NDArray[np.int64], sizes: NDArray[np.int64]) -> FrameList | None:
     """Small frames that lie close together are read as one range. None if `read` gives None."""
     ends = offsets + sizes
     apart = _apart(offsets[1:] - ends[:-1]) if are_many_and_small(sizes) else None
@@ -48,7 +48,7 @@ def _apart(gaps: NDArray[np.int64]) -> NDArray[np.bool_]:
     return (gaps < 0) | (gaps > _LONGEST_GAP)
 
 
-def sound_records(frames: Frames, sizes: NDArray[np.int64]) -> list[bytes | memoryview] | None:
+def sound_records(frames: FrameList, sizes: NDArray[np.int64]) -> list[bytes | memoryview] | None:
     """The frames' records, if all are sound."""
     content, ends = b"".join(frames), np.cumsum(sizes)
     if len(content) != ends[-1] or len(damaged_frames(content, ends - sizes, ends)):

@@ -6,21 +6,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from shardwriter.read.framed import SMALL_FRAME
 from shardwriter.read.records import Fetched, Numbers
 from shardwriter.read.selection import Selection
-from shardwriter.storage.folder import Room
 from shardwriter.units import MIB
 
 DEFAULT_BYTES = 32 * MIB
 _CHUNK_BYTES, _REMOTE_CHUNK_BYTES = 8 * MIB, 2 * MIB
 _REMOTE_CHUNKS_AT_ONCE = 4
-_OBJECT_BYTES = 400  # What Python spends on holding a record, which for a table's row is most of its cost.
+_OBJECT_BYTES = 250  # What a record costs beyond its bytes, once it is parsed. For a table's row that is most.
 
 Ranges = Sequence[tuple[int, int]]
 # Numbers to read in this order, and ranges to announce to the disk before that.
 Block = tuple[Numbers, Ranges]
-Chunk = tuple[Numbers, list[Fetched]]
+Chunk = tuple[Numbers, Sequence[Fetched]]
 
 
 def fetch_ahead(
@@ -28,10 +26,10 @@ def fetch_ahead(
 ) -> Generator[Chunk, None, None]:
     """Yield the records chunk by chunk. The budget counts the chunk in hand, and gives way only to a single record."""
 
-    def fetch(numbers: Numbers, ahead: Ranges, room: Room | None = None) -> Chunk:
+    def fetch(numbers: Numbers, ahead: Ranges) -> Chunk:
         for start, stop in ahead:
             selection.read_ahead(start, stop)
-        return numbers, selection.fetch(numbers, room)
+        return numbers, selection.fetch(numbers)
 
     max_stored = selection.max_ahead(readers)
     chunk_bytes = min(_REMOTE_CHUNK_BYTES if selection.folder.remote else _CHUNK_BYTES, max_stored / 2)
@@ -49,8 +47,7 @@ def fetch_ahead(
             while pending and (stored + records * _OBJECT_BYTES > budget or stored > max_stored):
                 stored, records = stored - pending[0][1], records - pending[0][2]
                 yield pending.popleft()[0].result()
-            room = Room(size) if SMALL_FRAME * len(numbers) < size <= DEFAULT_BYTES else None
-            pending.append((pool.submit(fetch, numbers, ahead, room), size, len(numbers)))
+            pending.append((pool.submit(fetch, numbers, ahead), size, len(numbers)))
         while pending:
             yield pending.popleft()[0].result()
     finally:

@@ -5,22 +5,33 @@ import itertools
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter import native
+from shardwriter.codec.slices import starts_of
 from shardwriter.errors import DamageError
-from shardwriter.format.frames import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, header, masked_crc
+from shardwriter.format.frames import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    OVERHEAD,
+    Frames,
+    damaged_frames,
+    header,
+    masked_crc,
+    views_of,
+)
 from shardwriter.format.references import StoredRecord
 from shardwriter.read.array_records import ArrayRecordShard
-from shardwriter.read.framed import Frames, are_many_and_small, read_frames, sound_records
+from shardwriter.read.framed import FrameList, are_many_and_small, read_frames, sound_records
 from shardwriter.read.indexing import find_or_build_index
 from shardwriter.read.metadata import INFO_NAME, Split
 from shardwriter.read.scan import checksum_error
 from shardwriter.storage.disk.folder import DiskFolder
-from shardwriter.storage.folder import REMEDY, Folder, Room
+from shardwriter.storage.folder import REMEDY, Folder
 
 Numbers = NDArray[np.int64]
 # Damage comes back in the record's place, so that its neighbours in a batch are not lost with it.
@@ -34,6 +45,21 @@ def equal_runs(*columns: Numbers) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise(cuts))
 
 
+def has_damage(fetched: Sequence[Fetched]) -> bool:
+    return not isinstance(fetched, Frames) and DamageError in map(type, fetched)
+
+
+def one_by_one(fetched: Sequence[Fetched]) -> Sequence[Fetched]:
+    """For iterating without a copy of each record."""
+    return views_of(fetched.data, *fetched.record_spans()) if isinstance(fetched, Frames) else fetched
+
+
+def bytes_in(fetched: Sequence[Fetched]) -> int:
+    if isinstance(fetched, Frames):
+        return len(fetched.framed) - OVERHEAD * len(fetched)
+    return sum(len(each) for each in fetched if not isinstance(each, DamageError))
+
+
 class Records(ABC):
     max_ahead: int | None = None  # The bytes by which all readers together may run ahead, if that is limited.
 
@@ -44,22 +70,22 @@ class Records(ABC):
     def _shards_of(self, numbers: Numbers) -> Numbers:
         return self._firsts.searchsorted(numbers, "right") - 1
 
-    def fetch(self, numbers: Numbers, room: Room | None) -> list[Fetched]:
+    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
         """Read in stored order, which opens each shard once and spares a disk its seeks, and given back as asked."""
         order = numbers.argsort()
-        fetched = self._fetch_sorted(numbers[order], room) if len(numbers) else []
+        fetched = self._fetch_sorted(numbers[order]) if len(numbers) else []
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         return list(map(fetched.__getitem__, places.tolist()))
 
-    def _fetch_sorted(self, numbers: Numbers, room: Room | None) -> list[Fetched]:
+    def _fetch_sorted(self, numbers: Numbers) -> list[Fetched]:
         fetched, shards = list[Fetched](), self._shards_of(numbers)
         for run in equal_runs(shards):
-            fetched += self._fetch_from(int(shards[run.start]), numbers[run], room)
+            fetched += self._fetch_from(int(shards[run.start]), numbers[run])
         return fetched
 
     @abstractmethod
-    def _fetch_from(self, shard: int, numbers: Numbers, room: Room | None) -> list[Fetched]: ...
+    def _fetch_from(self, shard: int, numbers: Numbers) -> list[Fetched]: ...
 
     @abstractmethod
     def sizes(self, numbers: Numbers) -> Numbers:
@@ -119,20 +145,51 @@ class TFRecords(Records):
                     f"the file has {size} bytes, but the index says {expected}. {REMEDY}"
                 )
 
-    def _fetch_from(self, shard: int, numbers: Numbers, room: Room | None) -> list[Fetched]:
+    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
+        if native.is_available and len(numbers) > 1 and not self.folder.remote:
+            return self._fetch_into_one_buffer(numbers) or super().fetch(numbers)
+        return super().fetch(numbers)
+
+    def _fetch_into_one_buffer(self, numbers: Numbers) -> Frames | None:
+        """None if any record is damaged. Reading them one by one then shows which."""
+        order = numbers.argsort()
+        stored = numbers[order]
+        shards, starts = self._shards_of(stored), self._index[stored]
+        offsets, sizes = starts - self._bases[shards], self._index[stored + 1] - starts
+        if ((sizes < OVERHEAD) | (sizes > self._shard_sizes[shards] - offsets) | (offsets < 0)).any():
+            return None
+        as_asked = np.empty_like(sizes)
+        as_asked[order] = sizes
+        bounds = starts_of(as_asked)
+        buffer, places = np.empty(bounds[-1], np.uint8).data, bounds[order]
+        for run in equal_runs(shards):
+            name = self.split.shards[shards[run.start]]
+            if not self.folder.read_into(name, offsets[run], sizes[run], buffer, places[run]):
+                return None
+        if len(damaged_frames(buffer, bounds[:-1], bounds[1:])):
+            return None
+        return Frames(buffer, bounds)
+
+    @functools.cached_property
+    def _shard_sizes(self) -> Numbers:
+        return np.array([self.folder.size(shard) if shard in self.folder else 0 for shard in self.split.shards])
+
+    def _fetch_from(self, shard: int, numbers: Numbers) -> list[Fetched]:
         name, starts = self.split.shards[shard], self._index[numbers]
         offsets, sizes = starts - self._bases[shard], self._index[numbers + 1] - starts
         try:
             possible = (offsets >= 0) & (sizes >= OVERHEAD) & (sizes <= self.folder.size(name) - offsets)
-            read = functools.partial(self.folder.read_into, room) if room else self.folder.read_ranges
-            frames = read_frames(functools.partial(read, name), offsets * possible, sizes * possible) or ()
+            frames = (
+                read_frames(functools.partial(self.folder.read_ranges, name), offsets * possible, sizes * possible)
+                or ()
+            )
         except DamageError as error:
             if len(numbers) == 1:
                 return [error]
-            return [self._fetch_from(shard, each, None)[0] for each in numbers[:, None]]
+            return [self._fetch_from(shard, each)[0] for each in numbers[:, None]]
         return self._all_checked(frames, name, offsets, sizes)
 
-    def _all_checked(self, frames: Frames, shard: str, offsets: Numbers, sizes: Numbers) -> list[Fetched]:
+    def _all_checked(self, frames: FrameList, shard: str, offsets: Numbers, sizes: Numbers) -> list[Fetched]:
         if frames and are_many_and_small(sizes) and (records := sound_records(frames, sizes)):
             return list(records)
         return list(map(self._checked, frames, itertools.repeat(shard), offsets.tolist(), sizes.tolist()))
@@ -180,7 +237,7 @@ class ArrayRecords(Records):
     def _local(self) -> threading.local:
         return threading.local()
 
-    def _fetch_from(self, shard: int, numbers: Numbers, room: Room | None) -> list[Fetched]:
+    def _fetch_from(self, shard: int, numbers: Numbers) -> list[Fetched]:
         if getattr(self._local, "process", None) != os.getpid():  # A reader serves one thread of one process.
             self._local.process = os.getpid()
             self._local.open = functools.lru_cache(self._OPEN_SHARDS)(functools.partial(ArrayRecordShard, self.folder))

@@ -24,7 +24,6 @@ from shardwriter.read.indexing import index_parts
 from shardwriter.read.metadata import Split
 from shardwriter.read.records import Fetched, Numbers, TFRecords, equal_runs
 from shardwriter.storage.cache import Cache
-from shardwriter.storage.folder import Room
 from shardwriter.storage.object_store.folder import RemoteFolder
 from shardwriter.units import MIB
 
@@ -74,7 +73,7 @@ class RemoteRecords(TFRecords):
             self.max_ahead = window  # A reader that ran further ahead would evict what the others still need.
         return bool(self._piece_bytes)
 
-    def _fetch_sorted(self, numbers: Numbers, room: Room | None) -> list[Fetched]:
+    def _fetch_sorted(self, numbers: Numbers) -> list[Fetched]:
         pool, shards = _pool(os.getpid()), self._shards_of(numbers)
         groups: list[list[Fetched] | Future[list[Fetched]]] = []
         if self._piece_bytes:

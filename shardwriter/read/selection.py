@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from shardwriter.read.metadata import Metadata, Split
 from shardwriter.read.records import ArrayRecords, Fetched, Numbers, Records, TFRecords
 from shardwriter.read.remote_records import RemoteRecords
 from shardwriter.read.slices import resolve_slices
-from shardwriter.storage.folder import Folder, Room
+from shardwriter.storage.folder import Folder
 from shardwriter.storage.object_store.folder import RemoteFolder
 from shardwriter.units import format_size
 
@@ -55,12 +55,12 @@ class Selection:
         ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
-    def fetch(self, numbers: Numbers, room: Room | None = None) -> list[Fetched]:
+    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
         if len(self._parts) == 1:
-            return self._records[self._parts[0].split.name].fetch(numbers + self._parts[0].start, room)
+            return self._records[self._parts[0].split.name].fetch(numbers + self._parts[0].start)
         fetched: dict[int, Fetched] = {}
         for split, places, within in self._by_part(numbers):
-            fetched.update(zip(places.tolist(), self._records[split].fetch(within, room), strict=True))
+            fetched.update(zip(places.tolist(), self._records[split].fetch(within), strict=True))
         return [fetched[place] for place in range(len(numbers))]
 
     def references(self, numbers: Numbers) -> list[StoredRecord] | None:
@@ -79,6 +79,8 @@ class Selection:
                     yield shard, begin - (end - length), first + begin - start, count
 
     def sizes(self, numbers: Numbers) -> Numbers:
+        if len(self._parts) == 1:
+            return self._records[self._parts[0].split.name].sizes(numbers + self._parts[0].start)
         sizes = np.empty_like(numbers)
         for split, places, within in self._by_part(numbers):
             sizes[places] = self._records[split].sizes(within)

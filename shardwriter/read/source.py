@@ -17,7 +17,7 @@ from shardwriter.read.examples import SUBSTITUTED, Example, ExampleReader, OnErr
 from shardwriter.read.locate import PathArgument, find_dataset
 from shardwriter.read.order import Order
 from shardwriter.read.prefetch import Block, Chunk
-from shardwriter.read.records import Fetched, Numbers
+from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage, one_by_one
 from shardwriter.read.shared import BYTES, DECODE, READ, SUBSTITUTES
 from shardwriter.storage.cache import Cache
 
@@ -120,7 +120,8 @@ class Cursor:
         self, reader: ExampleReader, chunks: Generator[Chunk, None, None], counters: "memoryview[float]"
     ) -> None:
         self._reader, self._chunks, self._counters = reader, chunks, counters
-        self._numbers, self._records = np.empty(0, np.int64), list[Fetched]()  # Fetched, and not yet decoded.
+        self._numbers = np.empty(0, np.int64)  # Fetched, and not yet decoded.
+        self._records: Sequence[Fetched] = ()
         self._decoded: Any = None
         self._next_row = self._rows = 0
 
@@ -131,7 +132,7 @@ class Cursor:
         reader, counters = self._reader, self._counters
         while True:
             numbers, records = self._next_chunk()
-            for number, record in zip(numbers.tolist(), records, strict=True):
+            for number, record in zip(numbers.tolist(), one_by_one(records), strict=True):
                 began = perf_counter()
                 example = reader.example(number, record)
                 counters[DECODE] += perf_counter() - began
@@ -157,15 +158,14 @@ class Cursor:
             self._numbers, self._records = self._next_chunk()
         began = perf_counter()
         # Just one batch where decoding may swell the data, or would raise for a batch that is not yet due.
-        is_careful = self._reader.decompresses or DamageError in map(type, self._records)
+        is_careful = self._reader.decompresses or has_damage(self._records)
         count = min(count, len(self._records)) if is_careful else len(self._records)
         records, self._records = self._records[:count], self._records[count:]
         numbers, self._numbers = self._numbers[:count], self._numbers[count:]
         self._decoded, self._next_row, self._rows = self._reader.batch(numbers, records), 0, count
         if self._reader.substitutes:
             self._counters[SUBSTITUTES] += int(self._decoded[SUBSTITUTED].sum())
-            records = [each for each in records if not isinstance(each, DamageError)]
-        self._counters[BYTES] += sum(map(len, records))  # type: ignore[arg-type]
+        self._counters[BYTES] += bytes_in(records)
         self._counters[DECODE] += perf_counter() - began
 
     def _next_chunk(self) -> Chunk:

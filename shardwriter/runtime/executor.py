@@ -57,6 +57,8 @@ class Setup:
     inherited: Any = None
     describe: Callable[[], Callable[[], Any]] | None = None
     runs_users_code: bool = False
+    takes_kept_workers: bool = False  # Those that an earlier stage started afresh will do,
+    leaves_workers: bool = False  # and a later stage will want this one's.
 
 
 class Executor(Protocol):

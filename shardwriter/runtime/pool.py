@@ -18,13 +18,13 @@ from shardwriter.errors import BuildError
 from shardwriter.events import Message, Report
 from shardwriter.runtime.allocator import reuse_freed_memory
 from shardwriter.runtime.budget import Budget
-from shardwriter.runtime.child import kill_all
+from shardwriter.runtime.child import Child, kill_all
 from shardwriter.runtime.descriptors import PipeId, pipes_to_programs
 from shardwriter.runtime.executor import HEARTBEAT, SETTING_UP, TASK, WRAP_UP, Job, Lost, Setup
 from shardwriter.runtime.forking import fork_hazard, pickle_for_fresh_process
 from shardwriter.runtime.governor import Governor
 from shardwriter.runtime.stalls import judge_stall
-from shardwriter.runtime.worker import WorkerProcess, create_status_file
+from shardwriter.runtime.worker import WAITING, WorkerProcess, create_status_file
 from shardwriter.units import format_size
 
 _GRACE_SECONDS = 2.0  # After a failure, for the other workers to hand in what they have finished.
@@ -40,7 +40,17 @@ class _Attempt:
 
 
 class Pool:
-    def __init__(self, setup: Setup, budget: Budget, folder: Path, timeout: float | None, report: Report) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        budget: Budget,
+        folder: Path,
+        timeout: float | None,
+        report: Report,
+        kept: list[Child] | None = None,
+    ) -> None:
+        """`kept` holds the workers that wait between stages. They are the first to go when memory is short."""
+        self._kept = [] if kept is None else kept
         self._setup = setup
         self._budget = budget
         self._timeout = timeout
@@ -64,7 +74,7 @@ class Pool:
         self._flags, self._is_open = create_status_file(self._status_file, self.workers), True
         try:
             yield
-            self._dismiss(*self._processes)
+            self._dismiss(*self._processes, may_keep=self._setup.leaves_workers)
         finally:
             self._is_open = False
             self._remove_all(self._processes)
@@ -104,9 +114,11 @@ class Pool:
         taker = next(iter(self._idle()), None)
         if taker is None and len(self._processes) == self.workers:
             return False
-        if not self._governor.admits(attempt.job, taker, self._processes):
+        may_take_kept = self._setup.takes_kept_workers and not (attempt.alone or attempt.one_task_only)
+        if not (self._kept and may_take_kept) and not self._governor.admits(attempt.job, taker, self._processes):
+            self._end_kept()
             return False
-        taker = taker or self._spawn()
+        taker = taker or self._spawn(self._kept if may_take_kept else [])
         self._running[taker] = self._waiting.popleft()
         taker.give(attempt.job, one_task_only=attempt.one_task_only, careful=attempt.alone)
         return True
@@ -114,10 +126,10 @@ class Pool:
     def _idle(self) -> list[WorkerProcess]:
         return [process for process in self._processes if process not in self._running]
 
-    def _spawn(self) -> WorkerProcess:
+    def _spawn(self, kept: list[Child]) -> WorkerProcess:
         slot = min(set(range(self.workers)) - {process.slot for process in self._processes})
         if self._setup.describe and fork_hazard() and self._pickled_rebuild:
-            child = WorkerProcess.spawn(self._pickled_rebuild, self._status_file, slot)
+            child = WorkerProcess.spawn(self._pickled_rebuild, self._status_file, slot, kept)
         else:
             sys.stdout.flush()
             child = WorkerProcess.fork(self._setup, self._status_file, slot, self._processes, self._pipes)
@@ -193,7 +205,9 @@ class Pool:
         governor = self._governor
         idle = self._idle()[0 if self._running else 1 :]
         over = self._budget.strict and governor.meter.used > self._budget.limit
-        if idle:
+        if self._kept:
+            self._end_kept()
+        elif idle:
             self._dismiss(max(idle, key=governor.size_of))
         elif len(self._running) > 1 or (self._running and over):
             process = max(self._running, key=governor.size_of)
@@ -212,6 +226,12 @@ class Pool:
             for process in self._running:
                 process.flags[WRAP_UP] = True
 
+    def _end_kept(self) -> None:
+        if self._kept:
+            kill_all(self._kept)
+            self._kept.clear()
+            self._governor.note_departure()
+
     def _drain(self, done: Callable[[Job, Any], None]) -> None:
         for process in self._running:
             process.flags[WRAP_UP] = True
@@ -220,9 +240,9 @@ class Pool:
             with contextlib.suppress(BuildError):
                 self._collect(done, 0.05)
 
-    def _dismiss(self, *processes: WorkerProcess) -> None:
+    def _dismiss(self, *processes: WorkerProcess, may_keep: bool = False) -> None:
         """Let idle workers run the user's teardown, whose failure is the build's."""
-        errors = []
+        answers = {}
         if self._setup.runs_users_code:
             for process in processes:
                 with contextlib.suppress(ConnectionError):
@@ -230,8 +250,12 @@ class Pool:
             for process in processes:
                 with contextlib.suppress(EOFError):
                     if wait([cast(Any, process.child.channel)], _TEARDOWN_SECONDS):
-                        errors.append(process.child.channel.receive())
-        self._remove_all(processes)
+                        answers[process] = process.child.channel.receive()
+        kept = [each for each in processes if may_keep and answers.get(each) == WAITING and not each.worn_out]
+        self._kept += [process.child for process in kept]
+        self._processes = [process for process in self._processes if process not in kept]
+        self._remove_all([process for process in processes if process not in kept])
+        errors = [answer for answer in answers.values() if answer != WAITING]
         if errors:
             raise errors[0]
 

@@ -31,6 +31,7 @@ from shardwriter.runtime.executor import (
 )
 from shardwriter.runtime.forking import limit_library_threads
 
+WAITING = "waiting for another stage"
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000  # Our own jobs make objects for each record, and hardly a cycle.
 
 
@@ -50,7 +51,8 @@ def _stack_path(status_file: Path, slot: int) -> Path:
     return status_file.with_name(f"{status_file.name}.{slot}.stack")
 
 
-def _serve(make_context: Callable[[], Any], users_code: bool, status_file: Path, slot: int, channel: Channel) -> None:
+def _serve(make_context: Callable[[], Any], users_code: bool, status_file: Path, slot: int, channel: Channel) -> bool:
+    """Do jobs until told to stop. True if this process may then serve another stage."""
     with _stack_path(status_file, slot).open("a") as stack:
         faulthandler.register(signal.SIGUSR1, stack, all_threads=False)  # It answers even from inside a C call.
         if users_code:
@@ -79,6 +81,16 @@ def _serve(make_context: Callable[[], Any], users_code: bool, status_file: Path,
                 worker.context.close()
         except Exception as error:
             channel.send(portable(error))
+            return False
+        return bool(worker and getattr(worker.context, "may_serve_again", False))
+
+
+def _serve_afresh(pickled_rebuild: bytes, status_file: Path, slot: int, channel: Channel) -> None:
+    """A process that set the builder up for itself may have loaded a model, and is worth keeping for later stages."""
+    with contextlib.suppress(EOFError):
+        while _serve(functools.partial(_call_pickled, pickled_rebuild), True, status_file, slot, channel):
+            channel.send(WAITING)
+            pickled_rebuild, status_file, slot = channel.receive()
 
 
 class WorkerProcess:
@@ -112,9 +124,15 @@ class WorkerProcess:
         return Child.fork(main)
 
     @staticmethod
-    def spawn(pickled_rebuild: bytes, status_file: Path, slot: int) -> Child:
-        rebuild = functools.partial(_call_pickled, pickled_rebuild)
-        return Child.spawn(pickle.dumps(functools.partial(_serve, rebuild, True, status_file, slot)))
+    def spawn(pickled_rebuild: bytes, status_file: Path, slot: int, kept: list[Child]) -> Child:
+        """`kept` are processes that wait for another stage. One of them is taken in place of a new one."""
+        while kept:
+            child = kept.pop()
+            with contextlib.suppress(ConnectionError):
+                child.channel.send((pickled_rebuild, status_file, slot))
+                return child
+            child.kill()
+        return Child.spawn(pickle.dumps(functools.partial(_serve_afresh, pickled_rebuild, status_file, slot)))
 
     def give(self, job: Job, *, one_task_only: bool, careful: bool) -> None:
         self.job, self.stall_reported, self._last_change = job, False, time.monotonic()

@@ -16,13 +16,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shardwriter.errors import DamageError
 from shardwriter.format import frames
 from shardwriter.format.durable import write_parts
-from shardwriter.format.references import Record, Spliced, check_references, pack_reference, unpack_reference
-from shardwriter.sort.orders import HashOrder, Order, stable_order
+from shardwriter.format.frames import Frames
+from shardwriter.format.references import (
+    Record,
+    Spliced,
+    check_references,
+    pack_reference,
+    record_size,
+    unpack_reference,
+)
+from shardwriter.sort.orders import HashOrder, Keys, Order, as_list, stable_order
 
 KEYS_SUFFIX = ".keys"
 BUCKET_BITS = 6
@@ -32,7 +40,8 @@ ENTRY = np.dtype([("rank", "<i8"), ("size", "<u4"), ("reference", "<u4")])
 # `bytes` is of the framed records, and `stored` of the frames that are in the file. `crc` is of the index.
 EXTENT = np.dtype([(name, "<i8") for name in ("file", "offset", "count", "bytes", "stored", "first", "last", "crc")])
 _FILE_NUMBER_BITS = 16
-_MEMORY_FOR_EACH_RECORD = 250  # Python's objects for a key and a record, beyond their bytes.
+_MEMORY_FOR_EACH_RECORD = 150  # Its key, its entry, and what sorting those takes.
+_LARGE_FRAME = 16 << 10  # From here on a record is written from where it lies, and not copied into the buffer.
 _SMALLEST_ORDERED_EXTENT = 256 << 10
 _SMALLEST_ORDERED_FILE = 16 << 20
 
@@ -89,10 +98,10 @@ def read_keys(folder: Path, run: SortedRun) -> tuple[list[Any], NDArray[np.int64
 def read_keys_at(folder: Path, writer: int, offset: int, size: int) -> tuple[list[Any], NDArray[np.int64]]:
     path = keys_path(folder, writer)
     try:
-        keys, tasks = pickle.loads(isal_zlib.decompress(read_part(path, offset, size)))
+        batches, tasks = pickle.loads(isal_zlib.decompress(read_part(path, offset, size)))
     except isal_zlib.error:  # type: ignore[misc]
         raise DamageError(f"{path} is damaged at offset {offset}") from None
-    return keys, tasks
+    return [key for batch in batches for key in as_list(batch)], tasks
 
 
 def read_extents(folder: Path, run: SortedRun) -> NDArray[np.void]:
@@ -149,41 +158,53 @@ class BucketWriter:
         self._empty_buffer()
 
     def _empty_buffer(self) -> None:
-        self._keys: list[Any] = []
-        self._ranks: list[NDArray[np.int64]] = []
-        self._records: list[Any] = []  # What goes in each frame: bytes, a large Spliced, or a packed reference.
-        self._referred: dict[int, int] = {}  # The position of each reference, and the size of its record.
-        self._has_spliced = False
-        self._tasks: list[int] = []
-        self._held = 0
+        # Each of the lists has an item for each batch.
+        self._keys: list[Keys] = []
+        self._entries: list[NDArray[np.void]] = []
+        self._tasks: list[NDArray[np.int64]] = []
+        self._ends: list[NDArray[np.int64]] = []  # of each record's frame in `_framed`
+        self._framed = bytearray()
+        self._large: dict[int, list[frames.Bytes]] = {}  # By position: the parts of a frame that is not in there.
+        self._count = self._held = 0
 
     def add(
-        self,
-        keys: Sequence[Any],
-        records: Sequence[Record],
-        tasks: Sequence[int],
-        ranks: NDArray[np.int64] | None = None,
+        self, keys: Keys, records: Sequence[Record], tasks: ArrayLike, ranks: NDArray[np.int64] | None = None
     ) -> None:
         """`tasks` names the task behind each record, and never falls. `ranks` are the keys', if they are known."""
-        stored: Sequence[Any] = records
-        if not {bytes}.issuperset(map(type, records)):
-            stored = [self._to_store(record, at) for at, record in enumerate(records, len(self._records))]
-        self._keys += keys
-        self._ranks.append(self._order.ranks(keys) if ranks is None else ranks)
-        self._records += stored
-        self._tasks += tasks
-        self._held += sum(map(len, stored)) + _MEMORY_FOR_EACH_RECORD * len(stored)
-        if self._held >= self._buffer_bytes or self._has_spliced:  # Its parts may point into a batch's buffer.
+        if not len(records):
+            return
+        entries = np.zeros(len(records), ENTRY)
+        entries["rank"] = self._order.ranks(keys) if ranks is None else ranks
+        if isinstance(records, Frames):
+            entries["size"], stored, is_borrowed = np.diff(records.bounds), records, False
+        else:
+            stored, is_borrowed = self._frames_for(records, entries)
+        self._keys.append(keys)
+        self._entries.append(entries)
+        self._tasks.append(np.broadcast_to(np.asarray(tasks, np.int64), len(records)))
+        self._ends.append(stored.bounds[1:] + (len(self._framed) - stored.bounds[0]))
+        self._framed += stored.framed
+        self._count += len(records)
+        self._held += int(stored_sizes(entries).sum(dtype=np.int64)) + _MEMORY_FOR_EACH_RECORD * len(records)
+        if self._held >= self._buffer_bytes or is_borrowed:
             self._write_run()
 
-    def _to_store(self, record: Record, position: int) -> bytes | Spliced:
-        if isinstance(record, bytes):
-            return record
-        if isinstance(record, Spliced) and not record.has_references:
-            self._has_spliced = True
-            return record
-        self._referred[position] = record.size
-        return pack_reference(record)
+    def _frames_for(self, records: Sequence[Record], entries: NDArray[np.void]) -> tuple[Frames, bool]:
+        """What goes into the buffer, and whether a large record points into a batch's. Fills in the entries' sizes."""
+        small: list[Any] = list(records)
+        entries["size"] = np.fromiter(map(record_size, small), np.int64, len(small)) + frames.OVERHEAD
+        is_borrowed = False
+        for at, record in enumerate(small):
+            if isinstance(record, bytes):
+                if len(record) >= _LARGE_FRAME:
+                    self._large[self._count + at], small[at] = frames.frame_around([record]), b""
+            elif isinstance(record, Spliced) and not record.has_references:
+                self._large[self._count + at], small[at] = frames.frame_around(record.parts), b""  # type: ignore[arg-type]
+                is_borrowed = True
+            else:
+                small[at] = pack_reference(record)
+                entries["reference"][at] = len(small[at]) + frames.OVERHEAD
+        return Frames.of(small), is_borrowed
 
     def take_back(self, task: int) -> bool:
         """Forget the latest task's records. If some are on disk already, forget all since `finish`, and say False."""
@@ -191,10 +212,14 @@ class BucketWriter:
             self._empty_buffer()
             self._runs = []
             return False
-        while self._tasks and self._tasks[-1] == task:
-            del self._keys[-1], self._records[-1], self._tasks[-1]
-            self._referred.pop(len(self._keys), None)
-        self._ranks = [np.concatenate(self._ranks)[: len(self._keys)]] if self._keys else []
+        while self._tasks and self._tasks[-1][-1] == task:
+            kept = int(self._tasks[-1].searchsorted(task))
+            self._count -= len(self._tasks[-1]) - kept
+            columns: tuple[list[Any], ...] = self._keys, self._entries, self._tasks, self._ends
+            for batches in columns:
+                batches[-1:] = [batches[-1][:kept]] if kept else []
+        del self._framed[self._ends[-1][-1] if self._ends else 0 :]
+        self._large = {position: parts for position, parts in self._large.items() if position < self._count}
         return True
 
     def finish(self) -> list[SortedRun]:
@@ -204,9 +229,11 @@ class BucketWriter:
         return runs
 
     def _write_run(self) -> None:
-        if not self._keys:
+        if not self._count:
             return
-        index, records = self._sorted()
+        unsorted, bounds = np.concatenate(self._entries), np.concatenate([[0], *self._ends])
+        by_rank = stable_order(np.ascontiguousarray(unsorted["rank"]))
+        index = unsorted.take(by_rank)
         ends = np.cumsum(index["size"], dtype=np.int64)
         numbers, cuts = self._cut(index["rank"], ends)
         extents = np.empty(len(numbers), EXTENT)
@@ -214,40 +241,36 @@ class BucketWriter:
         extents["bytes"] = np.diff(ends[cuts[1:] - 1], prepend=0)
         extents["stored"] = np.add.reduceat(stored_sizes(index), cuts[:-1], dtype=np.int64)
         extents["first"], extents["last"] = index["rank"][cuts[:-1]], index["rank"][cuts[1:] - 1]
-        parts = [] if self._has_spliced else frames.frame_parts(records)
         offsets, crcs = [], []
-        bounds = itertools.pairwise(cuts.tolist())
-        for (file, size), (start, stop) in zip(extents[["file", "stored"]].tolist(), bounds, strict=True):
+        stretches = itertools.pairwise(cuts.tolist())
+        for (file, size), (start, stop) in zip(extents[["file", "stored"]].tolist(), stretches, strict=True):
             entries = index[start:stop].tobytes()
-            framed = parts[3 * start : 3 * stop] or _spliced_frames(records[start:stop])
+            framed = self._frames_at(by_rank[start:stop], bounds)
             crcs.append(frames.crc32c(entries))
             offsets.append(append(bucket_path(self._folder, file), [entries, *framed], len(entries) + size))
         extents["offset"], extents["crc"] = offsets, crcs
 
-        keys = isal_zlib.compress(pickle.dumps((self._keys, np.array(self._tasks, np.int64))), 1)
+        keys = isal_zlib.compress(pickle.dumps((self._keys, np.concatenate(self._tasks))), 1)
         tail = [keys, *frames.frame_parts([extents.tobytes()])]
         keys_offset = append(keys_path(self._folder, self._name), tail, sum(map(len, tail)))
         sizes = int(ends[-1]), int(extents["stored"].sum())
         self._runs.append(SortedRun(self._name, (keys_offset, len(keys)), len(extents), len(index), *sizes))
-        self._last_written_task = self._tasks[-1]
+        self._last_written_task = int(self._tasks[-1][-1])
         self._empty_buffer()
 
-    def _sorted(self) -> tuple[NDArray[np.void], list[Any]]:
-        ranks = np.concatenate(self._ranks)
-        sizes = np.fromiter(map(len, self._records), np.int64, len(ranks)) + frames.OVERHEAD
-        references, referring = np.zeros_like(sizes), list(self._referred)
-        references[referring] = sizes[referring]
-        sizes[referring] = np.array(list(self._referred.values()), np.int64) + frames.OVERHEAD
-        by_rank = stable_order(ranks)
-        index = np.empty(len(ranks), ENTRY)
-        index["rank"], index["size"], index["reference"] = ranks[by_rank], sizes[by_rank], references[by_rank]
-        return index, list(map(self._records.__getitem__, by_rank.tolist()))
+    def _frames_at(self, positions: NDArray[np.intp], bounds: NDArray[np.int64]) -> Sequence[frames.Bytes]:
+        starts, ends = bounds[positions], bounds[positions + 1]
+        if not self._large:
+            return [frames.gather(self._framed, starts, ends)]
+        held = zip(positions.tolist(), frames.views_of(self._framed, starts, ends), strict=True)
+        return [part for position, frame in held for part in self._large.get(position, [frame])]
 
     def _cut(self, ranks: NDArray[np.int64], ends: NDArray[np.int64]) -> tuple[list[int], NDArray[np.intp]]:
         """The number of each extent's file, and the positions between extents."""
         if isinstance(self._order, HashOrder):
-            buckets, starts = np.unique((ranks >> (64 - BUCKET_BITS)) + BUCKETS // 2, return_index=True)
-            return buckets.tolist(), np.append(starts, len(ranks))
+            starts = np.searchsorted((ranks >> (64 - BUCKET_BITS)) + BUCKETS // 2, np.arange(BUCKETS + 1))
+            used = np.flatnonzero(np.diff(starts))
+            return used.tolist(), np.append(starts[used], len(ranks))
         # Numbers have no known range. Even extents tell phase 2 how they are spread, and it can delete a file as soon
         # as it has passed it. Files grow with the data, so that they stay few.
         total = int(ends[-1])
@@ -257,11 +280,6 @@ class BucketWriter:
             self._ordered_file, self._ordered_file_start = self._ordered_file + 1, self._ordered_bytes
         self._ordered_bytes += total
         return [self._ordered_file] * len(starts), np.append(starts, len(ranks))
-
-
-def _spliced_frames(records: Sequence[Any]) -> list[frames.Bytes]:
-    pieces = (record.parts if isinstance(record, Spliced) else [record] for record in records)
-    return [part for each in pieces for part in frames.frame_around(each)]  # type: ignore[arg-type]
 
 
 def append(path: Path, parts: Sequence[frames.Bytes], size: int) -> int:

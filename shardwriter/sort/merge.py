@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from shardwriter.sort.repeats import first_of_each_key
 
 MEMORY_FOR_EACH_RECORD = 80  # The peak while a range's index is sorted.
 _MAX_RECORDS_A_PIECE = 1 << 15
+_MANY_RECORDS = 1024
+_FILE_SPACING = 0x1E3779B97F4A7C15
 
 AnyRange = Range | RangeOnDisk
 
@@ -84,23 +86,36 @@ class SortedRange:
 
     def pieces(self, start: int, stop: int, buffer_bytes: int) -> Iterator[list[memoryview]]:
         """The framed records from `start` to `stop`, checked against their checksums, a buffer at a time."""
+        return map(self._read_frames, self._cut(start, stop, buffer_bytes))
+
+    def contents(self, start: int, stop: int, buffer_bytes: int) -> Iterator[Sequence[frames.Bytes]]:
+        """The same bytes as `pieces`, with small records joined."""
+        for entries in self._cut(start, stop, buffer_bytes):
+            if len(entries.sizes) < _MANY_RECORDS or entries.references.any():
+                yield self._read_frames(entries)
+            else:
+                yield [frames.gather(*self._read_stored(entries))]
+
+    def _cut(self, start: int, stop: int, buffer_bytes: int) -> Iterator[Entries]:
         while start < stop:
             ends = np.cumsum(self.sizes[start : min(stop, start + _MAX_RECORDS_A_PIECE)])
             count = max(1, int(np.searchsorted(ends, buffer_bytes, "right")))
-            yield self._read_piece(self._entries.take(slice(start, start + count)))
+            yield self._entries.take(slice(start, start + count))
             start += count
 
-    def _read_piece(self, entries: Entries) -> list[memoryview]:
-        framed = self._read_stored(entries)
+    def _read_frames(self, entries: Entries) -> list[memoryview]:
+        framed = frames.views_of(*self._read_stored(entries))
         if referring := np.flatnonzero(entries.references).tolist():
             references = [unpack_reference(framed[at][frames.HEADER_BYTES : -frames.FOOTER_BYTES]) for at in referring]
             for at, frame in zip(referring, read_frames(references), strict=True):
                 framed[at] = frame
         return framed
 
-    def _read_stored(self, entries: Entries) -> list[memoryview]:
+    def _read_stored(self, entries: Entries) -> tuple[memoryview, frames.Offsets, frames.Offsets]:
+        """A buffer, and where each entry's frame starts and ends in it."""
         folder = self._source.folder
-        on_disk = np.lexsort((entries.offsets, entries.files))
+        # Only neighbours on disk need meet, and one key sorts ten times as fast as two. The product wraps around.
+        on_disk = np.argsort(entries.files * _FILE_SPACING + entries.offsets)
         files, offsets = entries.files[on_disk], entries.offsets[on_disk]
         sizes = np.where(entries.references, entries.references, entries.sizes)[on_disk].astype(np.int64)
         ends = np.cumsum(sizes)
@@ -120,5 +135,4 @@ class SortedRange:
             raise DamageError(f"{bucket_path(folder, int(files[at]))} is damaged at offset {offsets[at]}")
         in_order = np.empty_like(on_disk)
         in_order[on_disk] = np.arange(len(on_disk))
-        bounds = zip(starts[in_order].tolist(), ends[in_order].tolist(), strict=True)
-        return [buffer[begin:end] for begin, end in bounds]
+        return buffer, starts[in_order], ends[in_order]

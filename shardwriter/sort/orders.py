@@ -6,23 +6,27 @@ where two ranks are equal.
 
 import functools
 import hashlib
-import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter import native
+
 LOWEST_RANK = -(1 << 63)
 HIGHEST_RANK = (1 << 63) - 1
 _EXACT_BELOW = 1 << 62
 
-_md5: Callable[[bytes], Any]
-try:
-    _md5 = importlib.import_module("_md5").md5  # Three times as fast as OpenSSL's on input as short as a key.
-except ImportError:
-    _md5 = functools.partial(hashlib.md5, usedforsecurity=False)
+_md5 = functools.partial(hashlib.md5, usedforsecurity=False)
+
+# For a `HashOrder`, an array's numbers stand for their decimal digits.
+Keys = Sequence[Any] | NDArray[np.int64]
+
+
+def as_list(keys: Keys) -> Sequence[Any]:
+    return [b"%d" % key for key in keys.tolist()] if isinstance(keys, np.ndarray) else keys
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,11 @@ class HashOrder:
     salt: bytes
     drops_repeats: bool = False  # Of the records with one key, keep only the first.
 
-    def ranks(self, keys: Sequence[bytes]) -> NDArray[np.int64]:
-        salt = self.salt
-        digests = b"".join([_md5(salt + key).digest() for key in keys])
+    def ranks(self, keys: Keys) -> NDArray[np.int64]:
+        if native.is_available:
+            given = np.ascontiguousarray(keys) if isinstance(keys, np.ndarray) else list(keys)
+            return np.frombuffer(native.core.rank_keys(self.salt, given), np.int64)
+        digests = b"".join([_md5(self.salt + key).digest() for key in as_list(keys)])
         return np.frombuffer(digests, ">i8")[::2].astype(np.int64) ^ np.int64(LOWEST_RANK)
 
     def exact(self, key: bytes) -> int:
@@ -47,8 +53,8 @@ class NumberOrder:
 
     drops_repeats: bool = False
 
-    def ranks(self, keys: Sequence[int]) -> NDArray[np.int64]:
-        if keys and max(max(keys), -min(keys)) >= _EXACT_BELOW:
+    def ranks(self, keys: Keys) -> NDArray[np.int64]:
+        if len(keys) and max(max(keys), -min(keys)) >= _EXACT_BELOW:
             keys = [_squeeze(key) for key in keys]
         return np.array(keys, np.int64)
 

@@ -17,7 +17,6 @@ from shardwriter.sort.merge import AnyRange, RepeatedKey, SortedRange
 from shardwriter.sort.whole_file import write_whole
 
 _CHECK_BYTES = 1 << 20
-_MANY_PARTS = 1024
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def copy_range(
         shard = bisect.bisect_right(layout.first_records, first_record + at) - 1
         stop = min(len(records.sizes), layout.first_records[shard + 1] - first_record)
         begin, size = int(offsets[at]) - layout.first_bytes[shard], int(offsets[stop] - offsets[at])
-        pieces = map(_joined_if_small, records.pieces(at, stop, buffer_bytes))
+        pieces = records.contents(at, stop, buffer_bytes)
         with _writing(layout.shards[shard]) as descriptor:
             if seals and size == layout.first_bytes[shard + 1] - layout.first_bytes[shard]:
                 crc, sha256 = write_whole(descriptor, itertools.chain.from_iterable(pieces))
@@ -90,10 +89,6 @@ def copy_range(
     with _writing(layout.index) as descriptor:
         durable.write_parts(descriptor, [ends], len(ends), position)
     return [*spans, Span(layout.index.name, position, len(ends), frames.crc32c(ends))]
-
-
-def _joined_if_small(piece: list[memoryview]) -> Sequence[frames.Bytes]:
-    return piece if len(piece) < _MANY_PARTS else [b"".join(piece)]
 
 
 def _write_at(descriptor: int, pieces: Iterable[Sequence[frames.Bytes]], offset: int) -> int:

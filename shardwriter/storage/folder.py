@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from shardwriter.errors import BuildGoneError, DamageError
 from shardwriter.format import checksums
 from shardwriter.format.dataset_info import INFO_NAME
+from shardwriter.format.frames import Offsets
 from shardwriter.format.index import map_index
 from shardwriter.storage.cache import Cache
 from shardwriter.storage.interface import Stamp, Storage
@@ -26,21 +27,6 @@ Ranges = Sequence[tuple[int, int]]
 
 class FileChanged(Exception):
     """A back end found that a file no longer has its stamp. It never leaves `Folder`."""
-
-
-class Room:
-    """Memory that one thread allocates and another reads into.
-
-    With records in a heap of their own, glibc gives the consumer's heap back to the system after every batch, and the
-    page faults cost more than the reading.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._free = np.empty(size, np.uint8).data
-
-    def take(self, size: int) -> memoryview:
-        taken, self._free = self._free[:size], self._free[size:]
-        return taken
 
 
 class Folder(ABC):
@@ -88,13 +74,9 @@ class Folder(ABC):
         wanted = list(ranges)
         return self._following(name, lambda source: source._read_ranges(name, wanted))
 
-    def read_into(self, room: Room, name: str, ranges: Iterable[tuple[int, int]]) -> Sequence[bytes | memoryview]:
-        """As `read_ranges`."""
-        wanted = list(ranges)
-        try:
-            return self._source(name)._read_into(room, name, wanted)
-        except FileChanged:
-            return self.read_ranges(name, wanted)
+    def read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
+        """Read many ranges, each to its place in `target`. False if that can't be done: `read_ranges` then says why."""
+        return self._following(name, lambda source: source._read_into(name, offsets, sizes, target, places))
 
     def read_ahead(self, name: str, offset: int, size: int) -> None:
         """A hint that this range is about to be read, in no particular order."""
@@ -153,8 +135,8 @@ class Folder(ABC):
     @abstractmethod
     def _read_ranges(self, name: str, ranges: Ranges) -> list[bytes]: ...
 
-    def _read_into(self, room: Room, name: str, ranges: Ranges) -> Sequence[bytes | memoryview]:
-        return self._read_ranges(name, ranges)
+    def _read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
+        return False
 
     def _read_ahead(self, name: str, offset: int, size: int) -> None:  # noqa: B027
         """A back end may ignore the hint."""

@@ -49,7 +49,7 @@ class FrameItems(Items):
             for name, values in _columns(self._frame, numbers)
         ]
 
-    def records(self, numbers: range, kind: kinds.Record) -> list[bytes] | None:
+    def records(self, numbers: range, kind: kinds.Record) -> Sequence[bytes] | None:
         """The rows as they are, encoded by column. None unless each column is of numbers or text, as `kind` says."""
         import pyarrow as pa
 

@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
+from shardwriter.sort.orders import Keys
 from shardwriter.writing.calls import Calls
 from shardwriter.writing.values.kinds import Unstorable, without_marks
 from shardwriter.writing.values.observe import plain
@@ -44,11 +48,11 @@ class FunctionTasks(Source, Tasks):
             else:
                 yield (key, stored) if type(stored) is not bytes else EncodedBatch([key], [stored])
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         """The default key is "INPUT_POSITION". A batch's examples are dealt out to its inputs in turn."""
         if self.key or not self.shuffle:
             return keys
-        size, places = self.calls.function.batch_size or 1, zip(numbers, keys, strict=True)
+        size, places = self.calls.function.batch_size or 1, zip(numbers.tolist(), keys, strict=True)
         if size == 1:
             return [b"%d_%d" % place for place in places]
         return [b"%d_%d" % (number * size + position % size, position // size) for number, position in places]

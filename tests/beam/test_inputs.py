@@ -83,13 +83,15 @@ def test_a_compressed_file_cut_short_is_an_error(suffix, tmp_path, stages):
         ours(lambda p: p | textio.ReadFromText(str(path)), stages)
 
 
-@pytest.mark.parametrize(("at", "message"), [(20, "damaged length"), (33, "fails its checksum"), (None, "cut short")])
+@pytest.mark.parametrize(
+    ("at", "message"), [(20, "length is damaged"), (33, "fails its checksum"), (None, "cut short")]
+)
 def test_a_damaged_record_is_named_by_file_and_offset(at, message, tmp_path, stages):
     data = bytearray(b"".join(frame_parts([b"good", b"other"])))
     if at:
         data[at] ^= 1
     (tmp_path / "records").write_bytes(data if at else data[:-1])
-    with pytest.raises(BuildError, match=f"{tmp_path}/records: .*offset 20 .*{message}"):
+    with pytest.raises(BuildError, match=f"{tmp_path}/records: .*offset 20.*{message}"):
         ours(lambda p: p | tfrecordio.ReadFromTFRecord(f"{tmp_path}/records"), stages)
 
 

@@ -184,7 +184,7 @@ class Counting:
             yield n, self.advance()
 
 
-@serial("change `self.count`")
+@serial("its iterations change `")
 def an_attribute_changed_by_a_helper(folder):
     return Counting().generate()
 
@@ -265,7 +265,7 @@ def a_shared_iterator(folder):
         yield list(itertools.islice(ids["next"], 1))[0], n  # noqa: RUF015
 
 
-@serial("`random.random` uses random state")
+@serial("use the random state")
 def global_random_state(folder):
     random.seed(1)
     for n in range(N):

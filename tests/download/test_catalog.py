@@ -67,12 +67,3 @@ def test_the_validation_split_of_lvis_finds_its_images_in_the_training_archive(s
     run = prepare("lvis", tmp_path, {}, "--split", "validation")
     assert run.returncode == 0, run.stderr
     assert split_sizes(tmp_path) == {"validation": 4}
-
-
-def test_missing_packages_are_named_before_any_request(server, tmp_path):
-    run = prepare(
-        "librispeech", tmp_path / "data", stand_ins.environment_without(tmp_path, "soundfile", "soundfile.py")
-    )
-    assert run.returncode == 1
-    assert "pip install soundfile" in run.stderr
-    assert not server.ranges_asked

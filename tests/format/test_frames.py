@@ -7,6 +7,8 @@ import pytest
 
 from shardwriter.format import frames
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 def framed(records):
     sizes = np.array([len(record) + frames.OVERHEAD for record in records])
@@ -14,15 +16,14 @@ def framed(records):
     return bytearray().join(frames.frame_parts(records)), ends - sizes, ends
 
 
-def test_frames_from_tensorflow_pass_without_a_call_for_each(tmp_path, monkeypatch):
+def test_frames_from_tensorflow_pass(tmp_path):
     import tensorflow as tf
 
-    records = [random.Random(size).randbytes(size) for size in range(300)]
+    records = [random.Random(size).randbytes(size) for size in [*range(300), *range(3000, 13_000, 97)]]
     with tf.io.TFRecordWriter(str(tmp_path / "shard")) as writer:
         for record in records:
             writer.write(record)
     _, starts, ends = framed(records)
-    monkeypatch.setattr(frames, "_masked_crcs", None)
     assert not len(frames.damaged_frames((tmp_path / "shard").read_bytes(), starts, ends))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from shardwriter import BuildError, UsageError
+from shardwriter import BuildError, UsageError, native
 from shardwriter.codec.fields.images import ImageField
 from shardwriter.format.references import SMALLEST_REFERENCE, FileRange
 
@@ -133,11 +133,16 @@ def test_a_large_file_that_stays_as_it_is_goes_by_reference(packed, tmp_path, mo
     (tmp_path / "a.json").write_text('{"images": [{"id": 1, "file_name": "photos/a.jpg"}]}')
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(photo, "a.jpg")
-    taken, take = [], ImageField.take
-    monkeypatch.setattr(ImageField, "take", lambda field, value, to: taken.append(value) or take(field, value, to))
+    take = ImageField.take
+
+    def take_only_references(field, value, writer):
+        assert type(value) is FileRange
+        return take(field, value, writer)
+
+    monkeypatch.setattr(ImageField, "take", take_only_references)
+    monkeypatch.setattr(native, "is_available", False)  # The core would take bytes unseen.
     result = packed(tmp_path / source, columns={"image": "image"} if source == "a.csv" else {})
     assert result.stored("jpg" if source == "a.tar" else "image") == [[photo.read_bytes()]]
-    assert {type(each) for each in taken} == {FileRange}
 
 
 def test_large_files_are_converted_where_they_lie(packed, tmp_path):

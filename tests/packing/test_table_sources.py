@@ -163,7 +163,8 @@ def test_a_partition_column_moves_no_row_to_another_split(packed, tmp_path):
     pq.write_to_dataset(pa.table({"x": range(40), "k": [1] * 40}), tmp_path, partition_cols=["k"])
     whole, alone = (packed(source, holdout={"test": 0.5}) for source in (tmp_path, tmp_path / "k=1"))
     assert whole.column("x", "test") == alone.column("x", "test")
-    assert {len(each) for each in packed(tmp_path, holdout={"test": 0.5}, holdout_by="k").records.values()} == {0, 40}
+    with pytest.raises(BuildError, match="no examples"):  # All rows have one k, so they all go to one split.
+        packed(tmp_path, holdout={"test": 0.5}, holdout_by="k")
 
 
 def test_times_far_from_today(parquet):

@@ -56,6 +56,8 @@ class GcsServer(Server):
         query, body, session = request.args, request.get_data(), request.args.get("upload_id")
         bucket, name = re.fullmatch(r".*/b/([^/]+)/o/?(.*)", request.path).groups()
         name = name or query.get("name")
+        if request.method == "POST" and not name:
+            name = json.JSONDecoder().raw_decode(body[body.index(b"{") :].decode(errors="replace"))[0]["name"]
         if self._send("GET", f"/storage/v1/b/{bucket}").status_code == 404:
             return self.refusal(404, "", "The specified bucket does not exist.")
         if session in self._finished:

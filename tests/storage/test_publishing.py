@@ -311,7 +311,7 @@ def test_a_file_goes_to_gcs_in_chunks_that_outlast_trouble(place, tmp_path, serv
     (tmp_path / "file").write_bytes(content := random.Random(0).randbytes(900_000))
     for trouble, after in (("lost", 1), (503, 3), ("lost", 2)):
         server.trouble("PUT .*upload_id", trouble, times=1, after=after)
-    assert place.put_file(tmp_path / "file", "token")[1] == hashlib.sha256(content).hexdigest()
+    assert place.put_file(tmp_path / "file", "token") == place.stamp().version
     assert (place.read_bytes(), place.head().token) == (content, "token")
 
 

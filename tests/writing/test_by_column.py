@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwriter.codec.encoder import Encoder
-from shardwriter.codec.slices import Slices, join_each
 from shardwriter.errors import BuildError
 from shardwriter.packing.settings import Settings
 from shardwriter.packing.tables import cells, csv_blocks
@@ -58,13 +57,7 @@ def test_columns_give_the_records_that_rows_do(arrow_type, gaps, count):
             (((None, storage.convert(row))) for row in rows[first : first + 100]), 1 << 30
         ).records
     assert encode_columns(kind, data) == expected
-    assert encode_columns(kind, rows) == expected
-
-
-@given(st.lists(st.tuples(st.binary(max_size=40), st.binary(max_size=3)), max_size=20))
-def test_slices_are_joined_string_by_string(pairs):
-    parts = [Slices.of([pair[at] for pair in pairs]) for at in (0, 1)]
-    assert Slices.cut(*join_each(parts, parts[0].sizes + parts[1].sizes)).tolist() == list(map(b"".join, pairs))
+    assert list(encode_columns(kind, rows)) == expected
 
 
 _CELL = st.sampled_from(["x", "", " ", '"a,b"', '"c\nd"', '"e\r\n""f"""', '""', '5"', '"g"h', "\ufeff", "a", "b", '"'])

@@ -84,17 +84,21 @@ def test_a_missing_value_differs_from_zero(written):
     assert [[row[f"{name}_present"] for name in full] for row in rows] == [[True] * 5, [False] * 5, [False] * 5]
 
 
-def test_an_unmodified_jpeg_keeps_its_bytes(written, tmp_path):
+def test_an_unmodified_jpeg_keeps_its_bytes(write, tmp_path):
     path = tmp_path / "a.JPG"
     Image.fromarray(photo()).save(path, "JPEG")
-    loaded, drawn, shrunk = Image.open(path), Image.open(path), Image.open(path)
-    loaded.load()
-    ImageDraw.Draw(drawn).point((0, 0), "white")
-    shrunk.thumbnail((8, 8))
-    with Image.open(path) as closed, Image.open(path) as unread:
-        closed.load()
-        kept = [unread, Image.open(io.BytesIO(path.read_bytes())), loaded, closed, path, str(path)]
-        result = written([{"image": each} for each in [*kept, drawn, shrunk]])
+
+    def pictures():
+        unread, loaded, drawn, shrunk = (Image.open(path) for _ in range(4))
+        loaded.load()
+        ImageDraw.Draw(drawn).point((0, 0), "white")
+        shrunk.thumbnail((8, 8))
+        with Image.open(path) as closed:
+            closed.load()
+        return [unread, Image.open(io.BytesIO(path.read_bytes())), loaded, closed, path, str(path), drawn, shrunk]
+
+    result = write(lambda number: {"image": pictures()[number]}, range(8))
+    drawn, shrunk = pictures()[6:]
     assert result.stored("image")[:6] == [[path.read_bytes()]] * 6
     np.testing.assert_array_equal(result.rows[6]["image"], drawn)
     np.testing.assert_array_equal(result.rows[7]["image"], shrunk)

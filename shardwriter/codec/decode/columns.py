@@ -1,39 +1,81 @@
 """Compile a feature tree into one function from many records to a batch."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter import native
+from shardwriter.codec.columns import BYTES_LIST, FLOAT_LIST, INT64_LIST
 from shardwriter.codec.decode.batch import Ragged, transpose_stored
 from shardwriter.codec.decode.example import feature_getter, value_decoder
 from shardwriter.codec.decode.message import Lists, parse_lists
-from shardwriter.codec.decode.wire import FLOAT_LIST, INT64_LIST, Offsets, RecordBuffer, Spans, UnusualLayout
 from shardwriter.codec.schema import Feature, Group, Leaf, Repeated, Shape, child_path, numpy_dtype
+from shardwriter.codec.slices import Slices, starts_of
+from shardwriter.format import frames
+from shardwriter.format.frames import Frames, Offsets
 
 Records = Sequence[bytes | memoryview]
+
+
+class _Unusual(Exception):
+    """An optional value is absent, say. Protobuf's parser and the row's getter know what that means."""
+
+
+class _Lists(NamedTuple):
+    """One field of all records: the values end to end, and how many each record has."""
+
+    values: bytearray
+    counts: Offsets
+    records: frames.Bytes  # which the values of a list of byte strings are spans of
+
+    def numbers(self, dtype: np.dtype[Any]) -> NDArray[Any]:
+        return np.frombuffer(self.values, np.int64 if dtype.kind in "biu" else np.float32).astype(dtype, copy=False)
+
+    def single_spans(self) -> tuple[Offsets, Offsets]:
+        if (self.counts != 1).any():
+            raise _Unusual
+        spans = np.frombuffer(self.values, np.int64)
+        return spans[::2], spans[1::2]
+
+    def single_bytes(self) -> list[bytes]:
+        return frames.split(self.records, *self.single_spans())
+
+    def memory(self, dtype: np.dtype[Any]) -> tuple[NDArray[Any], Offsets]:
+        """Where each record's one byte string is an array's memory: the values, and how many each record has."""
+        starts, ends = self.single_spans()
+        counts, spare = np.divmod(ends - starts, dtype.itemsize)
+        if spare.any():
+            raise _Unusual
+        return np.frombuffer(frames.gather(self.records, starts, ends), dtype).copy(), counts
 
 
 class _Parsed:
     """Records, parsed by column or one by one, whichever the fields ask for."""
 
-    def __init__(self, records: Records, names: list[str]) -> None:
-        self._records, self._names = records, names
+    def __init__(self, records: Records, fields: dict[str, int]) -> None:
+        self._records, self._fields = records, fields
 
     @functools.cached_property
-    def buffer(self) -> RecordBuffer:
-        return RecordBuffer(self._records)
-
-    @functools.cached_property
-    def spans(self) -> dict[str, Spans]:
-        """Empty if the records' layout is unusual."""
-        try:
-            return self.buffer.find_lists(self._names)
-        except UnusualLayout:
+    def columns(self) -> dict[str, _Lists]:
+        """Without those whose layout is unusual."""
+        if not native.is_available:
             return {}
+        if isinstance(self._records, Frames):
+            data, (starts, ends) = self._records.data, self._records.record_spans()
+        else:
+            joined = Slices.of(self._records)
+            data, starts, ends = joined.data, joined.offsets[:-1], joined.offsets[1:]
+        names = sorted(self._fields)
+        found = native.core.parse_columns(
+            data, starts, ends, tuple((name.encode(), self._fields[name]) for name in names)
+        )
+        pairs = zip(names, found, strict=True)
+        return {name: _Lists(each[0], np.frombuffer(each[1], np.int64), data) for name, each in pairs if each}
 
     @functools.cached_property
     def rows(self) -> list[Lists]:
@@ -42,66 +84,69 @@ class _Parsed:
 
 def compile_batch_decoder(feature: Feature, *, decode: bool = True) -> Callable[[Records], Any]:
     """The values are those that `compile_decoder` gives."""
-    names: list[str] = []
-    get = _column_getter(feature, "", (), decode, names)
-    return lambda records: get(_Parsed(records, names))
+    fields: dict[str, int] = {}
+    get = _column_getter(feature, "", (), decode, fields)
+    return lambda records: get(_Parsed(records, fields))
 
 
 def _column_getter(
-    feature: Feature, path: str, lengths: Shape, decode: bool, names: list[str]
+    feature: Feature, path: str, lengths: Shape, decode: bool, fields: dict[str, int]
 ) -> Callable[[_Parsed], Any]:
-    """Adds to `names` the lists that are read by column."""
+    """Adds to `fields` the name and tag of each list that is read by column."""
     if isinstance(feature, Group):
         getters = {
-            name: _column_getter(child, child_path(path, name), lengths, decode, names)
+            name: _column_getter(child, child_path(path, name), lengths, decode, fields)
             for name, child in feature.children.items()
         }
         return lambda parsed: {name: get(parsed) for name, get in getters.items()}
     if isinstance(feature, Repeated) and not feature.as_steps:
-        return _column_getter(feature.item, path, (*lengths, feature.length), decode, names)
+        return _column_getter(feature.item, path, (*lengths, feature.length), decode, fields)
     get_value = feature_getter(feature, path, lengths, decode)
     by_column = _leaf_reader(feature, lengths, decode) if isinstance(feature, Leaf) else None
-    if by_column:
-        names.append(path)
+    if by_column and isinstance(feature, Leaf):
+        fields[path] = _tag_of(feature)
 
     def get(parsed: _Parsed) -> Any:
-        if by_column and parsed.spans:
-            try:
-                return by_column(parsed.buffer, parsed.spans[path])
-            except UnusualLayout:  # An optional value is absent, say. The row's getter knows what that means.
-                pass
+        if by_column and path in parsed.columns:
+            with contextlib.suppress(_Unusual):
+                return by_column(parsed.columns[path])
         return transpose_stored(feature, list(map(get_value, parsed.rows)))
 
     return get
 
 
-def _leaf_reader(leaf: Leaf, lengths: Shape, decode: bool) -> Callable[[RecordBuffer, Spans], Any] | None:
+def _tag_of(leaf: Leaf) -> int:
+    if leaf.encoding != "none" or leaf.dtype == "string":
+        return BYTES_LIST
+    return INT64_LIST if numpy_dtype(leaf.dtype).kind in "biu" else FLOAT_LIST
+
+
+def _leaf_reader(leaf: Leaf, lengths: Shape, decode: bool) -> Callable[[_Lists], Any] | None:
     """None for what is read row by row: nested sequences, lists of strings or files, and several open sizes."""
     shape, dtype = lengths + leaf.shape, numpy_dtype(leaf.dtype)
     only_length_open = None not in shape[1:] and 0 not in shape
     if leaf.kind == "custom" or len(lengths) > 1:
         return None
     if leaf.encoding == "none" and leaf.dtype != "string":
-        kind = INT64_LIST if dtype.kind in "biu" else FLOAT_LIST
-        return (lambda buffer, spans: _shaped(*buffer.numbers(spans, kind, dtype), shape)) if only_length_open else None
+        return (lambda lists: _shaped(lists.numbers(dtype), lists.counts, shape)) if only_length_open else None
     if leaf.encoding == "none":
-        return None if shape else RecordBuffer.single_bytes
+        return None if shape else _Lists.single_bytes
     if lengths or (leaf.encoding != "file" and shape.count(None) > 1):
         return None
     if not decode:
-        return RecordBuffer.single_bytes
+        return _Lists.single_bytes
     if leaf.encoding == "bytes" and only_length_open:
-        return lambda buffer, spans: _shaped(*buffer.packed_numbers(spans, dtype), shape)
+        return lambda lists: _shaped(*lists.memory(dtype), shape)
     decode_value = value_decoder(leaf)
-    return lambda buffer, spans: list(map(decode_value, buffer.single_bytes(spans)))
+    return lambda lists: list(map(decode_value, lists.single_bytes()))
 
 
 def _shaped(values: NDArray[Any], counts: Offsets, shape: Any) -> Any:
     if None not in shape:
         if (counts != math.prod(shape)).any():
-            raise UnusualLayout
+            raise _Unusual
         return values.reshape(len(counts), *shape)
     lengths, spare = np.divmod(counts, math.prod(shape[1:]))
     if spare.any():
-        raise UnusualLayout
-    return Ragged(values.reshape(-1, *shape[1:]), np.concatenate([[0], np.cumsum(lengths)]))
+        raise _Unusual
+    return Ragged(values.reshape(-1, *shape[1:]), starts_of(lengths))

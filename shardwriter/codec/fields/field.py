@@ -32,7 +32,7 @@ class Field(ABC):
     `encode` runs once for each batch and does the rest.
     """
 
-    # A value of exactly one of these types is its own cell, so callers may skip `take`.
+    # A value of exactly one of these types is its own cell, so a sequence of them is copied whole.
     plain_types: frozenset[type] = frozenset()
     # The elements of an array of such a dtype mean the same as Python values, which `tolist` makes at once.
     plain_dtypes: frozenset[np.dtype[Any]] = frozenset()

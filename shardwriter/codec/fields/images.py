@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from shardwriter.codec.columns import Buffer, Column, Shape, Strings
+from shardwriter.codec import columns
+from shardwriter.codec.columns import Buffer, Column, Shape
 from shardwriter.codec.faults import Faults, NeedsTensorFlow, Refusal, gist, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.fields.stored import check_array
@@ -34,6 +35,7 @@ class ImageField(Field):
         self._format = feature.encoding_format or "png"
         fixed = None not in self._shape and np.prod(self._shape) * self._dtype.itemsize <= INLINE_BYTES
         self._small_shape = self._shape if fixed else None
+        self.stores_bytes_unseen = not place.check_images and self._dtype != np.float32
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
         if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._small_shape:
@@ -73,7 +75,7 @@ class ImageField(Field):
 
     def encode(self, cells: Sequence[Cell], reader: PayloadReader, faults: Faults) -> list[Column]:
         if self._small_shape and cells and {bytes}.issuperset(map(type, cells)):
-            return [Column(self.path, Strings(self._files(self._small_shape, cells, reader, faults)))]
+            return [Column(self.path, columns.strings(self._files(self._small_shape, cells, reader, faults)))]
         alike: defaultdict[Shape | None, list[int]] = defaultdict(list)
         for item, cell in enumerate(cells):
             alike[self._shape if type(cell) is bytes else cell[0]].append(item)
@@ -85,7 +87,7 @@ class ImageField(Field):
                 files[item] = file
             for position, bad in their_faults.items():
                 faults.setdefault(items[position], bad)
-        return [Column(self.path, Strings(files))]
+        return [Column(self.path, columns.strings(files))]
 
     def _files(
         self, shape: Shape | None, blobs: Sequence[Cell], reader: PayloadReader, faults: Faults
@@ -136,14 +138,12 @@ class ImageField(Field):
 
 
 def _jpegs(images: Iterable[Buffer], shape: Shape) -> list[bytes]:
-    picture, files = Image.new("L" if shape[2] == 1 else "RGB", (shape[1], shape[0])), []
-    for pixels in images:
-        picture.frombytes(pixels)
-        file = io.BytesIO()
-        # These are TensorFlow's settings, so the file decodes to the same pixels as TFDS's.
-        picture.save(file, "JPEG", quality=95)
-        files.append(file.getvalue())
-    return files
+    import imagecodecs
+
+    # These are TensorFlow's settings, so the file decodes to the same pixels as TFDS's.
+    subsampling = "420" if shape[2] == 3 else None
+    arrays = (np.frombuffer(pixels, np.uint8).reshape(shape) for pixels in images)
+    return [bytes(imagecodecs.jpeg8_encode(array, 95, subsampling=subsampling, optimize=False)) for array in arrays]
 
 
 def _decodable(file: Buffer) -> Buffer:

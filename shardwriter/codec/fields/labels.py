@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.codec.columns import Column, Numbers
+from shardwriter.codec import columns
+from shardwriter.codec.columns import Column
 from shardwriter.codec.faults import Faults, Refusal, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
@@ -40,7 +41,7 @@ class LabelField(Field):
             numbers = list(map(known.__getitem__, cells))
         except Refusal:
             numbers = self.each(self._number, cells, 0, faults)
-        return [Column(self.path, Numbers.pack(np.array(numbers, np.int64)))]
+        return [Column(self.path, columns.numbers(np.array(numbers, np.int64)))]
 
     def _number(self, label: Any) -> int:
         try:
@@ -50,6 +51,9 @@ class LabelField(Field):
             return int(tfds_features.serializer_array(number, np.dtype(np.int64), ()))
         except (KeyError, TypeError, ValueError, OverflowError):
             raise Refusal(self._advice(label)) from None
+
+    def number_of(self, label: Any) -> int:
+        return self._number(str(label) if isinstance(label, str) else int(label))
 
     def _advice(self, label: Any) -> str:
         count = self._feature.num_classes

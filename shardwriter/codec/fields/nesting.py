@@ -1,6 +1,6 @@
 """FeaturesDict, Sequence, Dataset and TranslationVariableLanguages: the features that hold others."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,39 +9,8 @@ import numpy as np
 from shardwriter.codec.columns import Column, starts_of
 from shardwriter.codec.faults import Faults, Refusal, blame, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
-from shardwriter.codec.fields.labels import LabelField
-from shardwriter.codec.payload import INLINE_BYTES, PayloadReader, PayloadWriter
+from shardwriter.codec.payload import PayloadReader, PayloadWriter
 from shardwriter.compat import tfds_features
-
-_TAKE_DICT = """
-def take(value, writer):
-    if type(value) is not dict or len(value) != {count}:
-        value = as_dict(value)
-    try:
-        {lookups}
-    except KeyError:
-        as_dict(value)
-        raise
-    {takes}
-    return ({cells})
-"""
-_COPY_PLAIN_LIST = """
-    is_plain = type(cell{n}) is list and len(cell{n}) <= 32
-    if is_plain:
-        for element in cell{n}:
-            if {element_needs_take}:
-                is_plain = False
-                break
-        else:
-            cell{n} = cell{n}.copy()
-"""
-_TAKE_MEMBER = """
-    if {needs_take}:
-        try:
-            cell{n} = take{n}(cell{n}, writer)
-        except Exception as error:
-            raise blame(path{n}, error) from None
-"""
 
 
 class DictField(Field):
@@ -49,46 +18,37 @@ class DictField(Field):
 
     def __init__(self, place: Place, members: dict[str, Field]) -> None:
         super().__init__(place)
-        self._members = members
-        self.take = self._unrolled_take()  # type: ignore[method-assign, assignment]
+        self.members = members
+        self._takers = [(name, member.take, member.path) for name, member in members.items()]
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
-        raise NotImplementedError("Each instance has its own.")
+        if type(value) is not dict or value.keys() != self.members.keys():
+            value = self._as_dict(value)
+        cells = []
+        for name, take, path in self._takers:
+            try:
+                cells.append(take(value[name], writer))
+            except Exception as error:
+                raise blame(path, error) from None
+        return tuple(cells)
 
     def encode(self, cells: Sequence[Cell], reader: PayloadReader, faults: Faults) -> list[Column]:
-        by_member = zip(*cells, strict=True) if cells else [()] * len(self._members)
-        members = zip(self._members.values(), by_member, strict=True)
+        by_member = zip(*cells, strict=True) if cells else [()] * len(self.members)
+        members = zip(self.members.values(), by_member, strict=True)
         return [column for member, its_cells in members for column in member.encode(its_cells, reader, faults)]
-
-    def _unrolled_take(self) -> Callable[[Any, PayloadWriter], Cell]:
-        """Written out member by member, a plain value costs one look-up and one comparison, and no call."""
-        scope: dict[str, Any] = {"as_dict": self._as_dict, "blame": blame}
-        takes = []
-        for n, (name, member) in enumerate(self._members.items()):
-            scope |= {f"name{n}": name, f"take{n}": member.take, f"path{n}": member.path}
-            takes.append(_member_source(n, member))
-        source = _TAKE_DICT.format(
-            count=len(takes),
-            lookups="; ".join(f"cell{n} = value[name{n}]" for n in range(len(takes))) or "pass",
-            takes="".join(takes),
-            cells="".join(f"cell{n}, " for n in range(len(takes))),
-        )
-        exec(compile(source, f"<take {self.path or 'example'}>", "exec"), scope)
-        take: Callable[[Any, PayloadWriter], Cell] = scope["take"]
-        return take
 
     def _as_dict(self, value: Any) -> dict[str, Any]:
         """Like TFDS, this accepts anything that lists its keys and can be indexed by them."""
         members, missing = {}, []
         try:
-            for name in self._members:
+            for name in self.members:
                 try:
                     members[name] = value[name]
                 except KeyError:
                     missing.append(name)
-            unknown = [name for name in value if name not in self._members]
+            unknown = [name for name in value if name not in self.members]
         except (TypeError, IndexError):
-            raise Refusal(f"Got {shown(value)}. Yield a dict with the keys {shown(list(self._members))}.") from None
+            raise Refusal(f"Got {shown(value)}. Yield a dict with the keys {shown(list(self.members))}.") from None
         if missing or unknown:
             lacks = [f"lacks {shown(missing)}"] if missing else []
             has = [f"has the undeclared {shown(unknown)}"] if unknown else []
@@ -180,21 +140,6 @@ class TranslationsField(SequenceField):
         if not pairs:
             raise Refusal("Got no translation. Yield at least one.")
         return super().take([{"language": language, "translation": text} for language, text in pairs], writer)
-
-
-def _member_source(n: int, member: Field) -> str:
-    if type(member) is SequenceField and member.length is None and member.element.plain_types:
-        copy = _COPY_PLAIN_LIST.format(n=n, element_needs_take=_is_not_plain("element", member.element))
-        return copy + _TAKE_MEMBER.format(n=n, needs_take="not is_plain")
-    return _TAKE_MEMBER.format(n=n, needs_take=_is_not_plain(f"cell{n}", member))
-
-
-def _is_not_plain(variable: str, field: Field) -> str:
-    """A long text goes through `take` all the same, which tells the writer that the example may be large."""
-    tests = {plain.__name__: f"type({variable}) is not {plain.__name__}" for plain in field.plain_types}
-    if "str" in tests and not isinstance(field, LabelField):
-        tests["str"] = f"({tests['str']} or len({variable}) > {INLINE_BYTES})"
-    return " and ".join(tests[name] for name in sorted(tests, reverse=True)) or "True"
 
 
 def _transposed(columns: dict[str, Any]) -> list[Any]:

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.codec import columns
 from shardwriter.codec.columns import (
     MAX_RECORD_BYTES,
     TOO_BIG,
     Buffer,
     Column,
-    NumberPieces,
-    Numbers,
-    Strings,
     starts_of,
 )
 from shardwriter.codec.faults import Faults, Refusal, gist, shown
@@ -42,6 +40,19 @@ def check_array(array: NDArray[Any], dtype: np.dtype[Any], shape: Shape) -> None
     check_shape(array.shape, shape)
 
 
+def require_in_range(value: Any, dtype: np.dtype[Any]) -> None:
+    """Raises OverflowError for integers that `dtype` can't hold. NumPy would wrap some, and before 2.0 all."""
+    if dtype.kind not in "iu" or getattr(value, "dtype", None) == dtype:
+        return
+    given = np.asarray(value)
+    if given.size and given.dtype.kind in "iuf":
+        limits = np.iinfo(dtype)
+        exact = given if given.dtype.kind != "f" else np.asarray(value, object)  # Large integers come out as floats.
+        for number in (int(exact.min()), int(exact.max())):
+            if not limits.min <= number <= limits.max:
+                raise OverflowError(f"{number} is out of range for {dtype}")
+
+
 class Stored(Field):
     """Its cell is None where an optional tensor is left out."""
 
@@ -56,6 +67,8 @@ class Stored(Field):
         if value is None and self.omits_none:
             return None
         try:
+            if not isinstance(value, np.ndarray):
+                require_in_range(value, self.dtype)
             array = tfds_features.serializer_array(value, self.dtype, self.shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise self.refusal(value, error) from None
@@ -95,24 +108,22 @@ class StoredNumber(Stored):
         self.python_type = _PYTHON_TYPES[dtype.kind]
         self.plain_types = frozenset([self.python_type])
         self.plain_dtypes = frozenset([dtype])
+        if dtype.kind in "iu":
+            self._least, self._greatest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
     def cell_of(self, array: NDArray[Any], writer: PayloadWriter) -> Cell:
         return self.python_type(array)
 
     def encode(self, cells: Sequence[Cell], reader: PayloadReader, faults: Faults) -> list[Column]:
         cells, absent = self.filled(cells, 0)
+        if self.dtype.kind in "iu" and cells and not self._least <= min(cells) <= max(cells) <= self._greatest:
+            cells = self.each(self._in_range, cells, 0, faults)
         with np.errstate(all="ignore"):
-            try:
-                values = np.array(cells, self.dtype)
-            except OverflowError:
-                values = np.array(self.each(self._in_range, cells, 0, faults), self.dtype)
-        return [Column(self.path, Numbers.pack(values), absent)]
+            return [Column(self.path, columns.numbers(np.array(cells, self.dtype)), absent)]
 
     def _in_range(self, number: int) -> int:
-        try:
-            np.array(number, self.dtype)
-        except OverflowError:
-            raise Refusal(f"{shown(number)} is out of range for {self.dtype}. Declare a wider dtype.") from None
+        if not self._least <= number <= self._greatest:
+            raise Refusal(f"{shown(number)} is out of range for {self.dtype}. Declare a wider dtype.")
         return number
 
 
@@ -133,13 +144,13 @@ class StoredNumbers(Stored):
         starts = starts_of(list(map(len, memory)))
         shapes = [shape for shape, _ in cells] if None in self.shape else None
         if starts[-1] >= max(LARGE_RECORD, SMALLEST_REFERENCE * len(cells)):
-            pieces = NumberPieces.pack([np.frombuffer(each, self.dtype) for each in memory])
+            pieces = columns.large_numbers([np.frombuffer(each, self.dtype) for each in memory])
             return [Column(self.path, pieces, absent, shapes)]
         values = np.frombuffer(memory[0] if len(memory) == 1 else b"".join(memory), self.dtype)
         starts //= self.dtype.itemsize
         if self.dtype.kind not in _PYTHON_TYPES:  # `take` refused every value, so there are none.
             values = np.empty(0, np.int64)
-        return [Column(self.path, Numbers.pack(values, starts), absent, shapes)]
+        return [Column(self.path, columns.numbers(values, starts), absent, shapes)]
 
 
 class StoredString(Stored):
@@ -171,7 +182,7 @@ class StoredString(Stored):
             strings = list(map(str.encode, cells))
         except (TypeError, UnicodeEncodeError):
             strings = self.each(as_bytes, cells, b"", faults)
-        return [Column(self.path, Strings(strings), absent)]
+        return [Column(self.path, columns.strings(strings), absent)]
 
     def _blob(self, data: bytes, writer: PayloadWriter) -> Cell:
         if len(data) > MAX_RECORD_BYTES:
@@ -191,7 +202,7 @@ class StoredStrings(Stored):
         strings = [string for _, strings in cells for string in strings]
         starts = starts_of([len(strings) for _, strings in cells])
         shapes = [shape for shape, _ in cells] if None in self.shape else None
-        return [Column(self.path, Strings(strings, starts), absent, shapes)]
+        return [Column(self.path, columns.strings(strings, starts), absent, shapes)]
 
 
 def stored_field(place: Place, dtype: np.dtype[Any], shape: Shape, optional: bool = False) -> Stored:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.codec.columns import Column, Numbers, Strings
+from shardwriter.codec import columns
+from shardwriter.codec.columns import Column
 from shardwriter.codec.faults import Faults, Refusal, gist, shown
 from shardwriter.codec.fields.field import Cell, Field, Place
-from shardwriter.codec.fields.stored import StoredNumber, check_array, stored_field
+from shardwriter.codec.fields.stored import StoredNumber, check_array, require_in_range, stored_field
 from shardwriter.codec.payload import PayloadReader, PayloadWriter
 from shardwriter.compat import tfds_features
 from shardwriter.format.references import FileRange
@@ -33,9 +34,12 @@ class TensorField(Field):
         self.plain_types = self.stored.plain_types
         self.plain_dtypes = self.stored.plain_dtypes
         self._own_scalar = spec.dtype.type if isinstance(self.stored, StoredNumber) else None
+        self._plain_number = self.stored.python_type if isinstance(self.stored, StoredNumber) else None
         self._is_string = spec.dtype.kind == "O" and not spec.shape
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
+        if type(value) is self._plain_number:
+            return value
         if type(value) is self._own_scalar:
             return self.stored.cell_of(value, writer)
         if (value is None and self.spec.optional) or (self._is_string and type(value) in (str, bytes, FileRange)):
@@ -51,6 +55,7 @@ class TensorField(Field):
             try:
                 if type(value) not in _ORDINARY_TYPES:
                     self.feature.encode_example(value)  # It refuses some values that NumPy would convert.
+                require_in_range(value, self.spec.dtype)
                 array = np.array(value, self.spec.dtype)
             except (TypeError, ValueError, OverflowError) as error:
                 raise self.stored.refusal(value, error) from None
@@ -89,10 +94,10 @@ class RawTensorField(TensorField):
         if self.spec.encoding == "zlib":
             memory = [zlib.compress(data) for data in memory]
         if not self.spec.stores_shape:
-            return [Column(self.path, Strings(memory), absent)]
+            return [Column(self.path, columns.strings(memory), absent)]
         sizes = np.array([shape for shape, _ in cells], np.int64).ravel()
-        shapes = Numbers.pack(sizes, np.arange(len(cells) + 1) * len(self.spec.shape))
-        return [Column(f"{self.path}/shape", shapes), Column(f"{self.path}/value", Strings(memory))]
+        shapes = columns.numbers(sizes, np.arange(len(cells) + 1) * len(self.spec.shape))
+        return [Column(f"{self.path}/shape", shapes), Column(f"{self.path}/value", columns.strings(memory))]
 
 
 class BoxField(Field):
@@ -101,10 +106,10 @@ class BoxField(Field):
     def __init__(self, place: Place, feature: Any, box_type: type[tuple[Any, ...]]) -> None:
         super().__init__(place)
         self._feature = feature
-        self._box_type = box_type
+        self.box_type = box_type
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
-        if type(value) is self._box_type:
+        if type(value) is self.box_type:
             top, left, bottom, right = corners = tuple(value)
             # Such a box is sound in every format.
             if {float}.issuperset(map(type, corners)) and 0 <= top <= bottom <= 1 and 0 <= left <= right <= 1:
@@ -118,4 +123,4 @@ class BoxField(Field):
 
     def encode(self, cells: Sequence[Cell], reader: PayloadReader, faults: Faults) -> list[Column]:
         corners = np.array(cells, np.float32).ravel()
-        return [Column(self.path, Numbers.pack(corners, np.arange(len(cells) + 1) * 4))]
+        return [Column(self.path, columns.numbers(corners, np.arange(len(cells) + 1) * 4))]

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Progress, Report
@@ -14,6 +17,7 @@ from shardwriter.packing.archives.survey import Found, Span, bad_sample, survey_
 from shardwriter.packing.listing import Listing, by_split
 from shardwriter.packing.settings import Packer, Settings, Survey
 from shardwriter.runtime.executor import Inline, Job, Lost, Setup
+from shardwriter.sort.orders import Keys
 from shardwriter.units import MIB
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.files import File
@@ -151,9 +155,9 @@ class _Spans(Source, Tasks):
             if self.split == self.origin:
                 skip(BuildError(str(error)))
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         """A sample's own key may come again in another tar, so its place is used."""
-        return [number << _SAMPLE_BITS | at for number, at in zip(numbers, keys, strict=True)]
+        return [number << _SAMPLE_BITS | at for number, at in zip(numbers.tolist(), keys, strict=True)]
 
     def describe(self, number: int) -> str:
         file, start, _ = self.spans[number]

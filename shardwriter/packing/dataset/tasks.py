@@ -5,12 +5,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwriter.changes.digest import digest_bytes
 from shardwriter.codec.decode.message import parse_lists
 from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError
 from shardwriter.format.references import Record
 from shardwriter.packing.settings import Settings
+from shardwriter.sort.orders import Keys
 from shardwriter.units import MIB
 
 BATCH_BYTES = 4 * MIB
@@ -80,9 +84,9 @@ class RecordTasks(Source, Tasks):
             return value.decode(errors="surrogateescape").strip() if isinstance(value, bytes) else str(value)
         return digest_bytes(b"\0".join(_as_bytes(value) for name in values for value in (name, *values[name])))
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         firsts = self._firsts
-        return [firsts[number] + position for number, position in zip(numbers, keys, strict=True)]
+        return [firsts[number] + position for number, position in zip(numbers.tolist(), keys, strict=True)]
 
     def describe(self, number: int) -> str:
         return self._spans[number].describe()

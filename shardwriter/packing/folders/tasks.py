@@ -5,8 +5,12 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError
+from shardwriter.sort.orders import Keys
 from shardwriter.writing.values import files
 from shardwriter.writing.values.kinds import Unstorable
 
@@ -51,7 +55,7 @@ class FileTasks(Source, Tasks):
             self._reading.close()
         self._reading = None
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         """Names may repeat where several folders make one split, so the key is the file's place."""
         return numbers
 

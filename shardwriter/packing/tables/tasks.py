@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardwriter.codec.slices import Starts, starts_of
+from shardwriter.engine.keys import as_array
 from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError
 from shardwriter.packing.tables.batch import Batch, Row, rows_of
 from shardwriter.packing.tables.columns import Column
 from shardwriter.packing.tables.reader import Reader
 from shardwriter.packing.tables.survey import Piece
+from shardwriter.sort.orders import Keys
 from shardwriter.writing.values import files, kinds
 from shardwriter.writing.values.by_column import encode_columns, rows_at_once
 from shardwriter.writing.values.kinds import Unstorable
 
-_FEW_ROWS = 256  # Each column has a fixed cost, so fewer are encoded faster one by one.
+_FEW_ROWS = 64  # Each column has a fixed cost, so fewer are encoded faster one by one.
 
 
 @dataclass
@@ -50,8 +53,9 @@ class Rows(Source, Tasks):
     def shared_identity(self) -> object:
         return ascii([self.split, self.reader.settings.given(), self.reader.columns, self.reader.identity(), self.kind])
 
-    def final_keys(self, numbers: Sequence[int], keys: Sequence[Any]) -> Sequence[Any]:
-        return list((self._first_rows[np.asarray(numbers, np.intp)] + np.asarray(keys, np.intp)).tolist())
+    def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
+        rows: NDArray[np.int64] = self._first_rows[numbers] + as_array(keys)
+        return rows
 
     @functools.cached_property
     def _first_rows(self) -> Starts:
@@ -75,7 +79,7 @@ class Rows(Source, Tasks):
             else:
                 yield from self._by_row(batch, keys, rows_of(part), skip)
 
-    def _by_column(self, batch: Batch, data: Any) -> list[bytes] | None:
+    def _by_column(self, batch: Batch, data: Any) -> Sequence[bytes] | None:
         if any(column.names_files for column in self.columns):
             return None
         try:

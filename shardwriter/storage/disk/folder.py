@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
+from shardwriter import native
 from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.format import checksums, durable
 from shardwriter.format.dataset_info import INFO_NAME
+from shardwriter.format.frames import Offsets
 from shardwriter.storage.disk.storage import DiskStorage, stamp_of
-from shardwriter.storage.folder import FileChanged, Folder, Opened, Ranges, Room
+from shardwriter.storage.folder import FileChanged, Folder, Opened, Ranges
 from shardwriter.storage.interface import Storage
 
 MAX_OPEN_FILES = 16
@@ -70,17 +72,11 @@ class DiskFolder(Folder):
         self._check(name, file.number)  # Checked last, since `cp` writes into a file that is open.
         return contents
 
-    def _read_into(self, room: Room, name: str, ranges: Ranges) -> list[bytes | memoryview]:
-        file, contents = self._descriptor(name), list[bytes | memoryview]()
-        for offset, size in ranges:
-            content = room.take(size)
-            try:
-                is_whole = os.preadv(file.number, [content], offset) == size
-            except OSError:
-                is_whole = False
-            contents.append(content if is_whole else self._read_ranges(name, [(offset, size)])[0])
+    def _read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
+        file = self._descriptor(name)
+        is_whole = native.is_available and native.core.read_spans(file.number, offsets, sizes, target, places)
         self._check(name, file.number)
-        return contents
+        return is_whole
 
     def _read_ahead(self, name: str, offset: int, size: int) -> None:
         if hasattr(os, "posix_fadvise") and name in self:

@@ -1,6 +1,6 @@
 """Arrow columns to finished records. The bytes are those that `values.layout` and the encoder give row by row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.codec.columns import Column, Numbers, Strings, join_records
+from shardwriter.codec import columns
+from shardwriter.codec.columns import Column, join_records
 from shardwriter.codec.faults import Faults
 from shardwriter.codec.schema import child_path
 from shardwriter.codec.slices import Slices, starts_of
@@ -25,7 +26,7 @@ class _NotByColumn(Exception):
     """The column's type, such as an image, needs a look at each value."""
 
 
-def encode_columns(kind: kinds.Record, data: Any) -> list[bytes] | None:
+def encode_columns(kind: kinds.Record, data: Any) -> Sequence[bytes] | None:
     """A record for each row of a record batch, whose types are those of `arrow_types.simplified`, or a list of rows.
 
     None if they must go row by row, as images must, or if one of them is bad, which that way will then name.
@@ -36,7 +37,7 @@ def encode_columns(kind: kinds.Record, data: Any) -> list[bytes] | None:
         records = join_records(list(_columns(kind, rows, "", False)), len(rows), faults)
     except (_NotByColumn, pa.ArrowException, UnicodeError, OverflowError):
         return None
-    return None if faults else cast(list[bytes], records)  # Only a reference to a file gives another type.
+    return None if faults else cast(Sequence[bytes], records)  # Only a reference to a file gives another type.
 
 
 def rows_at_once(kind: kinds.Record) -> int:
@@ -57,8 +58,8 @@ def bytes_of(strings: Any) -> Slices:
     if not len(strings):
         return Slices.of([])
     _, offsets, data = strings.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset).astype(np.intp)
-    return Slices.cut(memoryview(data or b"").cast("B")[starts[0] : starts[-1]], starts - starts[0])
+    starts = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset).astype(np.int64)
+    return Slices(memoryview(data or b"").cast("B")[starts[0] : starts[-1]], starts - starts[0])
 
 
 def _arrow_type(kind: ValueType) -> Any:
@@ -87,19 +88,19 @@ def _columns(kind: ValueType, array: Any, path: str, in_list: bool) -> Iterator[
                 child = children[name] if name in children else pa.nulls(len(array))
                 yield from _columns(member, child, child_path(path, name), in_list)
                 if member.optional and not isinstance(member, kinds.Label):
-                    yield Column(child_path(path, name + PRESENT), Numbers.pack(_numbers(child.is_valid(), "bool")))
+                    yield Column(child_path(path, name + PRESENT), columns.numbers(_numbers(child.is_valid(), "bool")))
         case kinds.ListOf(element):
             yield from _list_columns(element, array, path, in_list)
         case kinds.Label(names):
-            yield Column(path, Numbers.pack(_label_numbers(array, names)))
+            yield Column(path, columns.numbers(_label_numbers(array, names)))
         case kinds.Number(dtype):
             values = _numbers(array.cast(_arrow_type(kind)), dtype)
             yield Column(
-                path, _raw(values, np.arange(len(values) + 1)) if dtype in _STORED_AS_BYTES else Numbers.pack(values)
+                path, _raw(values, np.arange(len(values) + 1)) if dtype in _STORED_AS_BYTES else columns.numbers(values)
             )
         case _:
             strings = array.cast(_arrow_type(kind))
-            yield Column(path, Strings(bytes_of(strings.fill_null(b"") if strings.null_count else strings)))
+            yield Column(path, columns.strings(bytes_of(strings.fill_null(b"") if strings.null_count else strings)))
 
 
 def _list_columns(element: ValueType, array: Any, path: str, in_list: bool) -> Iterator[Column]:
@@ -129,5 +130,5 @@ def _numbers(array: Any, dtype: str) -> Any:
     return array.to_numpy(False)
 
 
-def _raw(values: Any, starts: Any) -> Strings:
-    return Strings(Slices.cut(values.tobytes(), starts * values.itemsize))
+def _raw(values: Any, starts: Any) -> columns.Values:
+    return columns.strings(Slices(values.tobytes(), starts * values.itemsize))

@@ -1,0 +1,158 @@
+/* What the parts of the native core share: growing buffers, arrays as arguments, and the wire format. */
+#ifndef SHARDWRITER_CORE_H
+#define SHARDWRITER_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Words are copied to and from little-endian formats as they are."
+#endif
+
+/* ---- Growing buffers. They use malloc, so they need no GIL. */
+
+typedef struct {
+    uint8_t *data;
+    size_t size, capacity;
+    bool out_of_memory;
+} Buffer;
+
+bool buffer_grow(Buffer *buffer, size_t more);
+
+/* Where `more` bytes can be written after the buffer's end, or NULL. The caller then sets the size. */
+static inline uint8_t *buffer_room(Buffer *buffer, size_t more) {
+    if (more >= buffer->capacity - buffer->size && !buffer_grow(buffer, more)) return NULL;
+    return buffer->data + buffer->size;
+}
+
+static inline void buffer_end_at(Buffer *buffer, const uint8_t *end) { buffer->size = (size_t)(end - buffer->data); }
+
+static inline bool buffer_append(Buffer *buffer, const void *data, size_t size) {
+    uint8_t *room = buffer_room(buffer, size);
+    if (!room) return false;
+    if (size) memcpy(room, data, size);
+    buffer->size += size;
+    return true;
+}
+
+static inline bool buffer_append_int64(Buffer *buffer, int64_t value) { return buffer_append(buffer, &value, 8); }
+
+/* ---- Arguments */
+
+/* For PyArg_ParseTuple's "O&": a contiguous array of int64, into a Py_buffer that the caller releases. */
+int int64_array(PyObject *object, void *view);
+
+static inline Py_ssize_t int64_count(const Py_buffer *view) { return view->len / 8; }
+
+/* An array may lie at any address, such as within a batch's payload. */
+static inline int64_t int64_at(const Py_buffer *view, Py_ssize_t index) {
+    int64_t value;
+    memcpy(&value, (const uint8_t *)view->buf + 8 * index, 8);
+    return value;
+}
+
+static inline void set_int64(PyObject *bytes, Py_ssize_t index, int64_t value) {
+    memcpy(PyBytes_AS_STRING(bytes) + 8 * index, &value, 8);
+}
+
+/* Both set ValueError if they return false. */
+bool check_spans(const Py_buffer *starts, const Py_buffer *ends, int64_t limit);
+bool check_ascending(const Py_buffer *offsets, int64_t limit);
+
+/* 'b', 'i', 'u' or 'f', as NumPy names an array's kind. 0 for any other, and for another byte order. */
+char kind_of_array(const Py_buffer *view);
+
+/* ---- Protocol Buffers' wire format, as tf.train.Example uses it */
+
+enum {
+    FIRST_FIELD = 0x0A,
+    SECOND_FIELD = 0x12,
+    BYTES_LIST = 0x0A,
+    FLOAT_LIST = 0x12,
+    INT64_LIST = 0x1A,
+    MAX_VARINT_BYTES = 10,
+};
+
+static inline size_t varint_size(uint64_t value) { return (size_t)(70 - __builtin_clzll(value | 1)) / 7; }
+
+static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
+    for (; value > 0x7F; value >>= 7) *out++ = (uint8_t)(value | 0x80);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
+/* Of a length-delimited field with `size` bytes of content. */
+static inline size_t field_size(size_t size) { return 1 + varint_size(size) + size; }
+
+static inline uint8_t *put_field_head(uint8_t *out, uint8_t tag, size_t size) {
+    *out = tag;
+    return put_varint(out + 1, size);
+}
+
+static inline uint8_t *put_bytes(uint8_t *out, const void *data, size_t size) {
+    if (size) memcpy(out, data, size);
+    return out + size;
+}
+
+/* A list's `body` is its packed numbers, or its strings, each with a head of its own. */
+static inline size_t list_size(uint8_t tag, size_t body) { return tag != BYTES_LIST && body ? field_size(body) : body; }
+
+static inline size_t entry_size(size_t name_size, uint8_t tag, size_t body) {
+    return field_size(field_size(name_size) + field_size(field_size(list_size(tag, body))));
+}
+
+/* Writes all of a feature map's entry that comes before the body. */
+static inline uint8_t *put_entry_head(uint8_t *out, const char *name, size_t name_size, uint8_t tag, size_t body) {
+    size_t list = list_size(tag, body), feature = field_size(list);
+    out = put_field_head(out, FIRST_FIELD, field_size(name_size) + field_size(feature));
+    out = put_bytes(put_field_head(out, FIRST_FIELD, name_size), name, name_size);
+    out = put_field_head(put_field_head(out, SECOND_FIELD, feature), tag, list);
+    return list == body ? out : put_field_head(out, FIRST_FIELD, body);
+}
+
+/* Writes `count` integers of this kind and width. `out` has room for MAX_VARINT_BYTES each. */
+uint8_t *put_varints(uint8_t *out, const uint8_t *values, size_t count, char kind, size_t width);
+
+/* ---- TFRecord frames and checksums */
+
+enum { FRAME_HEADER = 12, FRAME_FOOTER = 4, FRAME_OVERHEAD = FRAME_HEADER + FRAME_FOOTER };
+
+/* Writes the header and the footer around a record that lies at frame + FRAME_HEADER. */
+void seal_frame(uint8_t *frame, size_t record_size);
+
+void init_checksums(void);
+uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size);
+uint32_t crc32_png(const uint8_t *data, size_t size);
+uint32_t adler32_update(uint32_t adler, const uint8_t *data, size_t size);
+uint32_t adler32_zeros(uint32_t adler, size_t count);
+
+/* ---- Deflate */
+
+enum { DEFLATE_PADDING = 16 }; /* The bytes after the input that must be readable. */
+
+void init_deflate(void);
+size_t deflate_bound(size_t size);
+/* Returns the end of what it wrote. `costs` gets the bits that each byte took, in the block at the middle. */
+uint8_t *deflate_quickly(uint8_t *out, const uint8_t *data, size_t size, bool with_runs, uint8_t costs[256]);
+
+/* ---- The module's functions, which core.pyi describes */
+
+void init_ranks(void);
+
+PyObject *encode_examples(PyObject *module, PyObject *arguments);
+PyObject *pack_varints(PyObject *module, PyObject *arguments);
+PyObject *join_columns(PyObject *module, PyObject *arguments);
+PyObject *frame_records(PyObject *module, PyObject *arguments);
+PyObject *find_damage(PyObject *module, PyObject *arguments);
+PyObject *gather_spans(PyObject *module, PyObject *arguments);
+PyObject *split_spans(PyObject *module, PyObject *arguments);
+PyObject *read_spans(PyObject *module, PyObject *arguments);
+PyObject *rank_keys(PyObject *module, PyObject *arguments);
+PyObject *parse_columns(PyObject *module, PyObject *arguments);
+PyObject *encode_pngs(PyObject *module, PyObject *arguments);
+
+#endif
