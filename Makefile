@@ -3,12 +3,13 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 # uv installs several times as fast as pip. It goes in the venv, so nothing outside this folder changes.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+NATIVE := setup.py $(wildcard shardwriter/native/*.[ch])
 TRAINERS := torch==2.13.0 accelerate==1.16.0 transformers==5.27.1 lightning==2.6.6 torchdata==0.11.0
 # Tests start the command hundreds of times, and spend part of their time waiting for it, so a third process pays on 2 cores.
 PYTEST := $(BIN)/python -m compileall -q shardwriter && $(BIN)/pytest --quiet --numprocesses 3 --dist loadfile
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/core ## Build an example dataset, with no download, and read it back with tfds.load
 	$(BIN)/shardwriter prepare examples/shapes.py --data-dir demo-data
@@ -24,6 +25,16 @@ test-all: .venv/trainers ## Install PyTorch and the trainers too, and run all th
 	$(INSTALL) jax
 	$(PYTEST)
 
+test-python: .venv/dev ## Run the quick tests, and those of the sort and the decoder, without the native core
+	export SHARDWRITER_PURE_PYTHON=1 && $(PYTEST) -m "not slow" tests/sort tests/format tests/read/test_batches.py \
+		tests/codec/test_columns_decoded.py tests/writing/test_by_column.py tests/preparation/test_parity.py
+
+fuzz: .venv/dev ## Run the native core's property tests at length, under the address and undefined-behaviour sanitizers
+	tests/native/fuzz.sh $(BIN)/python
+
+test-aarch64: | $(BIN)/uv ## Cross-compile the native core, and run its tests under qemu (needs Debian and root)
+	tests/native/aarch64.sh $(BIN)/uv
+
 soak: .venv/dev ## Kill a build 200 times at random, and check each result
 	$(BIN)/python -m tests.preparation.soak
 
@@ -32,6 +43,8 @@ check: .venv/dev ## Lint all code, and check the source's imports and types
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	$(CC) -std=gnu11 -O3 -Wall -Wextra -Wconversion -Werror -shared -fPIC -o /dev/null shardwriter/native/*.c \
+		-isystem "$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")"
 
 lowest: | $(BIN)/uv ## Install the lowest versions that pyproject.toml allows, and run the demo and the quick tests
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
@@ -53,12 +66,12 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
-.venv/core: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable .
+.venv/core: pyproject.toml $(NATIVE) | $(BIN)/uv
+	$(INSTALL) --reinstall-package shardwriter --editable .
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable . --all-extras --requirements pyproject.toml --group dev
+.venv/dev: pyproject.toml $(NATIVE) | $(BIN)/uv
+	$(INSTALL) --reinstall-package shardwriter --editable . --all-extras --requirements pyproject.toml --group dev
 	touch $@
 
 # Several gigabytes, so `make test` goes without them. Importing them compiles the little of their code that is run.
@@ -67,4 +80,4 @@ $(BIN)/uv:
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import lightning, torchdata.stateful_dataloader, transformers.trainer"
 	touch $@
 
-.PHONY: lowest help demo quick test test-all soak check bench reference
+.PHONY: lowest help demo quick test test-all test-python test-aarch64 fuzz soak check bench reference

@@ -18,11 +18,22 @@ from typing import NamedTuple
 
 import psutil
 from floors import copy_once
-from running import COUNTS, HERE, builder_file, code_at, code_in, markdown, output_of, raw_folder, set_cached, timed
+from running import (
+    COUNTS,
+    HERE,
+    RELEASE,
+    builder_file,
+    code_at,
+    code_in,
+    markdown,
+    output_of,
+    raw_folder,
+    set_cached,
+    timed,
+)
 
 from shardwriter.runtime.machine import usable_cores
 
-RELEASE = "b724859"
 OURS, STOCK, LITDATA = "shardwriter", "stock", "litdata"
 QUICK_SCALE = 0.05
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from measure import measure
 
 HERE = Path(__file__).resolve().parent
+RELEASE = "b724859"
 SHARDWRITER = Path(sys.executable).with_name("shardwriter")
 COUNTS = {
     "ratings": {"full": 1_000_000, "small": 200_000},

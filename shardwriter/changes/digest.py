@@ -7,6 +7,7 @@ import gc
 import io
 import itertools
 import logging
+import marshal
 import os
 import pickle
 import random
@@ -27,6 +28,7 @@ _MAX_OBJECTS = 200_000
 _ARRAY_DISCOUNT = 64  # An array is hashed where it lies, so its bytes count for this much less.
 _MAX_PATH_LENGTH = 4096
 _CONTAINERS = (dict, list, tuple, set, frozenset)
+_NUMBERS = frozenset([int, float])
 _STATELESS = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _FRAMEWORK = ("tensorflow_datasets.core.", "etils.epy.", "shardwriter.download.")
 _FRAMEWORK_VALUES = tuple(
@@ -133,6 +135,9 @@ class Digester(pickle.Pickler):
         if kind is str:
             if len(value) < _MAX_PATH_LENGTH:
                 self._found.names.append(value)
+        elif kind is list and 8 < len(value) <= MAX_WATCHED_MEMBERS and _NUMBERS.issuperset(map(type, value)):
+            self._objects_left -= len(value)
+            return marshal.dumps(value, 2)  # Spares a call for each. This version notes no sharing of objects.
         elif self._depth is Depth.WATCH:
             if issubclass(kind, _CONTAINERS) and len(value) > MAX_WATCHED_MEMBERS:
                 self._found.too_large = True

@@ -6,6 +6,7 @@ the real one. If TFDS's lazy `tensorflow` takes no attributes, or its audio deco
 
 import collections
 import contextlib
+import copy
 import fnmatch
 import functools
 import importlib
@@ -31,11 +32,11 @@ def put_off_tensorflow() -> None:
 
 
 def _put_off_audio_dtype() -> None:
-    """An audio feature's decoder asks for TensorFlow's dtype as it is made, though only reading needs that."""
+    """An audio feature asks for TensorFlow's dtype as it is made and as it is saved, though only reading needs that."""
     from tensorflow_datasets.core.features import audio_feature
 
     decoder, tf = audio_feature._AudioDecoder, audio_feature.tf
-    initialise = decoder.__init__
+    initialise, describe = decoder.__init__, audio_feature.Audio.to_json_content
 
     def initialise_without_tensorflow(self: Any, *arguments: Any, **keywords: Any) -> None:
         audio_feature.tf = SimpleNamespace(dtypes=SimpleNamespace(as_dtype=lambda dtype: dtype))
@@ -44,12 +45,18 @@ def _put_off_audio_dtype() -> None:
         finally:
             audio_feature.tf = tf
 
+    def describe_without_tensorflow(self: Any) -> Any:
+        twin = copy.copy(self)
+        vars(twin)["dtype"] = self.np_dtype  # It is a cached property, and only its name is saved.
+        return describe(twin)
+
     if {name for name in initialise.__code__.co_names if not name.startswith("_")} == {
         "tf",
         "dtypes",
         "as_dtype",
         "len",
     }:
+        audio_feature.Audio.to_json_content = describe_without_tensorflow
         decoder.__init__ = initialise_without_tensorflow
         decoder._dtype = property(
             lambda self: tf.dtypes.as_dtype(vars(self)["_dtype"]), lambda self, dtype: vars(self).update(_dtype=dtype)

@@ -107,7 +107,8 @@ uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size) {
 
 uint32_t crc32_png(const uint8_t *data, size_t size) { return ~by_tables(ieee, ~0u, data, size); }
 
-uint32_t adler32_update(uint32_t adler, const uint8_t *data, size_t size) {
+WIDE_IF_POSSIBLE
+static uint32_t adler_by_chunks(uint32_t adler, const uint8_t *data, size_t size) {
     uint32_t low = adler & 0xFFFF, high = adler >> 16;
     while (size) {
         /* As two plain sums, which the compiler vectorises. A chunk's can't overflow. */
@@ -124,6 +125,8 @@ uint32_t adler32_update(uint32_t adler, const uint8_t *data, size_t size) {
     }
     return high << 16 | low;
 }
+
+uint32_t adler32_update(uint32_t adler, const uint8_t *data, size_t size) { return adler_by_chunks(adler, data, size); }
 
 uint32_t adler32_zeros(uint32_t adler, size_t count) {
     uint64_t low = adler & 0xFFFF;

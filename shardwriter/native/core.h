@@ -13,6 +13,13 @@
 #error "Words are copied to and from little-endian formats as they are."
 #endif
 
+/* A loop that gains from wide vectors is compiled twice, and the loader picks the one that the CPU can run. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define WIDE_IF_POSSIBLE __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDE_IF_POSSIBLE
+#endif
+
 /* ---- Growing buffers. They use malloc, so they need no GIL. */
 
 typedef struct {

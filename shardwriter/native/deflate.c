@@ -184,10 +184,16 @@ static size_t put_block_of_bytes(BitWriter *shared, const uint8_t *data, size_t 
 
 /* How many bytes from `data` on equal `byte`, up to `limit`. */
 static inline size_t run_length(const uint8_t *data, uint8_t byte, size_t limit) {
+    enum { STRIDE = 128 };
     uint64_t pattern = byte * 0x0101010101010101u, word;
     for (size_t run = 0; run < limit; run += 8) {
         memcpy(&word, data + run, 8);
-        if (word == pattern) continue;
+        if (word == pattern) {
+            /* A long run is bytes that equal those 8 before them, and memcmp compares many at once. */
+            if (run != 32) continue;
+            while (run + 8 + STRIDE <= limit && !memcmp(data + run, data + run + 8, STRIDE)) run += STRIDE;
+            continue;
+        }
         run += (size_t)__builtin_ctzll(word ^ pattern) / 8;
         return run < limit ? run : limit;
     }

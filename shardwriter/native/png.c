@@ -24,6 +24,7 @@ typedef struct {
     uint8_t *file;
 } Writer;
 
+WIDE_IF_POSSIBLE
 static void filter_row(uint8_t *restrict out, const uint8_t *restrict row, const uint8_t *restrict above, size_t size,
                        size_t step, int filter) {
     if (filter == NONE) {
@@ -51,12 +52,14 @@ static void filter_row(uint8_t *restrict out, const uint8_t *restrict row, const
     }
 }
 
+WIDE_IF_POSSIBLE
 static uint32_t count_zeros(const uint8_t *data, size_t size) {
     uint32_t zeros = 0;
     for (size_t i = 0; i < size; i++) zeros += data[i] == 0;
     return zeros;
 }
 
+WIDE_IF_POSSIBLE
 static uint32_t sum_of_magnitudes(const uint8_t *residues, size_t size) {
     uint32_t sum = 0;
     for (size_t i = 0; i < size; i++) sum += (uint32_t)abs((residues[i] ^ 0x80) - 0x80);

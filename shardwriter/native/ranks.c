@@ -18,6 +18,7 @@ void init_ranks(void) {
     for (int step = 0; step < 64; step++) sines[step] = (uint32_t)(fabs(sin(step + 1.0)) * 4294967296.0);
 }
 
+WIDE_IF_POSSIBLE
 static void compress(Lanes state[4], const Lanes words[16]) {
     static const int rotations[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
     Lanes a = state[0], b = state[1], c = state[2], d = state[3];

@@ -5,10 +5,12 @@ import json
 import os
 import resource
 import signal
+import subprocess
 
 import pytest
 
-from tests.harness import BLOBS, files_of, wait_until
+import shardwriter
+from tests.harness import BLOBS, COMMAND, TWO_SPLITS, files_of, wait_until
 
 
 def tasks(toy, body, count=20, **settings):
@@ -160,3 +162,26 @@ def test_output_without_a_terminal(toy):
     assert not {"\x1b", "\r"} & set(run.err)
     quiet = toy.run("--overwrite", "--quiet")
     assert quiet.out + quiet.err == ""
+
+
+def test_workers_that_set_the_builder_up_for_themselves_are_kept_for_the_next_split(toy):
+    top = "from shardwriter.runtime import forking\nforking._HAZARDS += (('A model', 'os', bool),)"
+    generate = "return shardwriter.parallel(lambda n: time.sleep(0.3) or [(n, {'n': os.getpid()})], range(8))"
+    toy.define(generate, splits=TWO_SPLITS, top=top).run("--workers", 2)
+    train, test = (
+        {int(each["n"]) for each in shardwriter.open("toy", data_dir=toy.data, split=name)}
+        for name in ("train", "test")
+    )
+    assert len(train) == 2 and test == train
+
+
+def test_without_the_native_core_the_same_shards_come_and_the_summary_says_so(toy):
+    toy.define("yield from ((n, {'n': n}) for n in range(5000))")
+    environment = os.environ | {"SHARDWRITER_PURE_PYTHON": "1"}
+    said = subprocess.run(
+        [COMMAND, "prepare", toy.file, "--data-dir", toy.data], env=environment, capture_output=True, text=True
+    )
+    assert "native core is not in use" in said.stderr
+    build = shardwriter.open("toy", data_dir=toy.data).build
+    assert "native core" not in toy.run("--overwrite").err
+    assert shardwriter.open("toy", data_dir=toy.data).build == build

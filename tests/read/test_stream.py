@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwriter.errors import UsageError
+from shardwriter.errors import BuildGoneError, UsageError
 from shardwriter.read import launcher
 from shardwriter.read.examples import ExampleReader
 from shardwriter.read.order import Order
@@ -105,7 +105,7 @@ def test_a_position_is_refused_where_the_order_would_differ(folder, tmp_path):
     with pytest.raises(UsageError, match="has version 2"):
         stream(folder).restore(position | {"version": 2})
     rebuilt = write_standin(tmp_path / "new", (30, 0, 70), make=lambda n: record(n, b"new"))
-    with pytest.raises(shardwriter.BuildGoneError, match="on another build"):
+    with pytest.raises(BuildGoneError, match="on another build"):
         stream(rebuilt).restore(position)
     stream(write_standin(tmp_path / "copy", (30, 0, 70))).restore(position)
 
