@@ -130,6 +130,10 @@ enum { FRAME_HEADER = 12, FRAME_FOOTER = 4, FRAME_OVERHEAD = FRAME_HEADER + FRAM
 
 /* Writes the header and the footer around a record that lies at frame + FRAME_HEADER. */
 void seal_frame(uint8_t *frame, size_t record_size);
+bool has_sound_ends(const uint8_t *header, const uint8_t *footer, size_t record_size, uint32_t record_crc);
+
+/* Files are read and not mapped, so one that is cut short gives an error and no signal. */
+bool read_fully(int descriptor, uint8_t *target, int64_t size, int64_t offset);
 
 void init_checksums(void);
 uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size);
@@ -158,6 +162,7 @@ PyObject *find_damage(PyObject *module, PyObject *arguments);
 PyObject *gather_spans(PyObject *module, PyObject *arguments);
 PyObject *split_spans(PyObject *module, PyObject *arguments);
 PyObject *read_spans(PyObject *module, PyObject *arguments);
+PyObject *read_large_records(PyObject *module, PyObject *arguments);
 PyObject *rank_keys(PyObject *module, PyObject *arguments);
 PyObject *parse_columns(PyObject *module, PyObject *arguments);
 PyObject *encode_pngs(PyObject *module, PyObject *arguments);

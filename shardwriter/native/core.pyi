@@ -32,6 +32,14 @@ def split(data: _Buffer, starts: _Buffer, ends: _Buffer, /) -> list[bytes]: ...
 def read_spans(descriptor: int, offsets: _Buffer, sizes: _Buffer, target: _Buffer, places: _Buffer, /) -> bool:
     """Read each span of a file to its place in `target`. False if one can't be read whole."""
 
+def read_large_records(
+    descriptor: int, offsets: _Buffer, sizes: _Buffer, /
+) -> tuple[bytes, list[bytes], list[bytes]] | None:
+    """For frames that are each mostly one byte string: that field's name, the strings, and the records without it.
+
+    None if one is laid out otherwise, or is damaged.
+    """
+
 def rank_keys(salt: bytes, keys: list[bytes] | _Buffer, /) -> bytes:
     """The first 64 bits of the MD5 of salt + key, as int64 in the same order. An array's numbers count as decimals."""
 

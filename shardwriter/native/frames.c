@@ -10,10 +10,9 @@ enum {
     PREFETCH_DISTANCE = 8,
 };
 
-static uint32_t masked_crc(const uint8_t *data, size_t size) {
-    uint32_t crc = crc32c(0, data, size);
-    return (crc >> 15 | crc << 17) + 0xA282EAD8u;
-}
+static inline uint32_t masked(uint32_t crc) { return (crc >> 15 | crc << 17) + 0xA282EAD8u; }
+
+static inline uint32_t masked_crc(const uint8_t *data, size_t size) { return masked(crc32c(0, data, size)); }
 
 void seal_frame(uint8_t *frame, size_t record_size) {
     uint64_t length = record_size;
@@ -23,14 +22,18 @@ void seal_frame(uint8_t *frame, size_t record_size) {
     memcpy(frame + FRAME_HEADER + record_size, &of_record, 4);
 }
 
-static bool is_sound(const uint8_t *frame, size_t size) {
+bool has_sound_ends(const uint8_t *header, const uint8_t *footer, size_t record_size, uint32_t record_crc) {
     uint64_t length;
     uint32_t of_length, of_record;
-    memcpy(&length, frame, 8);
-    memcpy(&of_length, frame + 8, 4);
-    memcpy(&of_record, frame + size - FRAME_FOOTER, 4);
-    return length == size - FRAME_OVERHEAD && of_length == masked_crc(frame, 8) &&
-           of_record == masked_crc(frame + FRAME_HEADER, length);
+    memcpy(&length, header, 8);
+    memcpy(&of_length, header + 8, 4);
+    memcpy(&of_record, footer, 4);
+    return length == record_size && of_length == masked_crc(header, 8) && of_record == masked(record_crc);
+}
+
+static bool is_sound(const uint8_t *frame, size_t size) {
+    size_t record_size = size - FRAME_OVERHEAD;
+    return has_sound_ends(frame, frame + size - FRAME_FOOTER, record_size, crc32c(0, frame + FRAME_HEADER, record_size));
 }
 
 PyObject *frame_records(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -129,8 +132,7 @@ PyObject *find_damage(PyObject *Py_UNUSED(module), PyObject *arguments) { return
 PyObject *gather_spans(PyObject *Py_UNUSED(module), PyObject *arguments) { return with_spans(arguments, gathered); }
 PyObject *split_spans(PyObject *Py_UNUSED(module), PyObject *arguments) { return with_spans(arguments, as_list); }
 
-/* The file is read and not mapped, so one that is cut short gives an error and no signal. */
-static bool read_fully(int descriptor, uint8_t *target, int64_t size, int64_t offset) {
+bool read_fully(int descriptor, uint8_t *target, int64_t size, int64_t offset) {
     while (size > 0) {
         ssize_t count = pread(descriptor, target, (size_t)size, (off_t)offset);
         if (count < 0 && errno == EINTR) continue;

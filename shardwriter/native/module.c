@@ -68,6 +68,7 @@ static PyMethodDef functions[] = {
     {"gather", gather_spans, METH_VARARGS, NULL},
     {"split", split_spans, METH_VARARGS, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
+    {"read_large_records", read_large_records, METH_VARARGS, NULL},
     {"rank_keys", rank_keys, METH_VARARGS, NULL},
     {"parse_columns", parse_columns, METH_VARARGS, NULL},
     {"encode_pngs", encode_pngs, METH_VARARGS, NULL},

@@ -100,7 +100,9 @@ class Dataset:
         """These examples by column: one array for each field, or a list where its values are bytes or vary in shape."""
         indices = range(len(self))[indices] if isinstance(indices, slice) else indices
         numbers = np.array(list(map(self._number, indices)), np.int64)
-        batch: Example = map_columns(finished, self._reader.batch(numbers, self._reader.selection.fetch(numbers)))
+        batch: Example = map_columns(
+            finished, self._reader.batch(numbers, self._reader.selection.fetch(numbers, by_column=True))
+        )
         return batch
 
     def __iter__(self) -> Iterator[Example]:

@@ -65,7 +65,7 @@ class Feed:
 
     def examples(self, share: Share) -> Generator[Any, None, None]:
         counters, transforms = share.counters, [source.arguments.transform for source in self.sources]
-        with self._cursors(share) as cursors:
+        with self._cursors(share, by_column=False) as cursors:
             readers = [cursor.examples() for cursor in cursors]
             for positions in share.positions():
                 sources, marks = self._draw(share, positions)
@@ -91,7 +91,7 @@ class Feed:
                 while values := list(itertools.islice(examples, size)):
                     yield transpose(values)
             return
-        with self._cursors(share) as cursors:
+        with self._cursors(share, by_column=True) as cursors:
             for positions in share.positions():
                 sources, marks = self._draw(share, positions)
                 for start in range(0, len(positions), size):
@@ -100,13 +100,15 @@ class Feed:
                     yield batch | {name: values[start : start + size] for name, values in marks.items()}
 
     @contextlib.contextmanager
-    def _cursors(self, share: Share) -> Iterator[list[Cursor]]:
+    def _cursors(self, share: Share, *, by_column: bool) -> Iterator[list[Cursor]]:
         with contextlib.ExitStack() as stack:
             cursors = []
             for number, source in enumerate(self.sources):
                 selection = source.reader.selection
                 blocks = source.blocks(self._visits(share, number))
-                chunks = fetch_ahead(selection, blocks, self._prefetch(number), share.readers, share.batch_size)
+                chunks = fetch_ahead(
+                    selection, blocks, self._prefetch(number), share.readers, share.batch_size, by_column
+                )
                 cursors.append(stack.enter_context(contextlib.closing(Cursor(source.reader, chunks, share.counters))))
             yield cursors
 

@@ -22,14 +22,19 @@ Chunk = tuple[Numbers, Sequence[Fetched]]
 
 
 def fetch_ahead(
-    selection: Selection, blocks: Iterable[Block], budget: int, readers: int = 1, batch_size: int = 1
+    selection: Selection,
+    blocks: Iterable[Block],
+    budget: int,
+    readers: int = 1,
+    batch_size: int = 1,
+    by_column: bool = False,
 ) -> Generator[Chunk, None, None]:
     """Yield the records chunk by chunk. The budget counts the chunk in hand, and gives way only to a single record."""
 
     def fetch(numbers: Numbers, ahead: Ranges) -> Chunk:
         for start, stop in ahead:
             selection.read_ahead(start, stop)
-        return numbers, selection.fetch(numbers)
+        return numbers, selection.fetch(numbers, by_column)
 
     max_stored = selection.max_ahead(readers)
     chunk_bytes = min(_REMOTE_CHUNK_BYTES if selection.folder.remote else _CHUNK_BYTES, max_stored / 2)

@@ -6,12 +6,13 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter import native
+from shardwriter.codec.decode.columns import LargeRecords
 from shardwriter.codec.slices import starts_of
 from shardwriter.errors import DamageError
 from shardwriter.format.frames import (
@@ -36,6 +37,7 @@ from shardwriter.storage.folder import REMEDY, Folder
 Numbers = NDArray[np.int64]
 # Damage comes back in the record's place, so that its neighbours in a batch are not lost with it.
 Fetched = bytes | memoryview | DamageError
+_LARGE_RECORD = 16 << 10
 
 
 def equal_runs(*columns: Numbers) -> Iterator[slice]:
@@ -46,7 +48,7 @@ def equal_runs(*columns: Numbers) -> Iterator[slice]:
 
 
 def has_damage(fetched: Sequence[Fetched]) -> bool:
-    return not isinstance(fetched, Frames) and DamageError in map(type, fetched)
+    return not isinstance(fetched, Frames | LargeRecords) and DamageError in map(type, fetched)
 
 
 def one_by_one(fetched: Sequence[Fetched]) -> Sequence[Fetched]:
@@ -57,7 +59,47 @@ def one_by_one(fetched: Sequence[Fetched]) -> Sequence[Fetched]:
 def bytes_in(fetched: Sequence[Fetched]) -> int:
     if isinstance(fetched, Frames):
         return len(fetched.framed) - OVERHEAD * len(fetched)
+    if isinstance(fetched, LargeRecords):
+        return sum(map(len, fetched.strings + fetched.rests))
     return sum(len(each) for each in fetched if not isinstance(each, DamageError))
+
+
+class _Reads(NamedTuple):
+    """Frames of one shard, in stored order."""
+
+    shard: str
+    offsets: Numbers
+    sizes: Numbers
+    places: NDArray[np.intp]  # among the records that were asked for
+
+
+def _read_into_one_buffer(folder: Folder, reads: list[_Reads], count: int) -> Frames | None:
+    sizes = np.empty(count, np.int64)
+    for each in reads:
+        sizes[each.places] = each.sizes
+    bounds = starts_of(sizes)
+    buffer = np.empty(bounds[-1], np.uint8).data
+
+    def read(some: _Reads, file: int) -> bool:
+        return native.core.read_spans(file, some.offsets, some.sizes, buffer, bounds[some.places])
+
+    are_whole = all(folder.with_descriptor(each.shard, functools.partial(read, each)) for each in reads)
+    return Frames(buffer, bounds) if are_whole and not len(damaged_frames(buffer, bounds[:-1], bounds[1:])) else None
+
+
+def _read_large(folder: Folder, reads: list[_Reads], count: int) -> LargeRecords | None:
+    names, strings, rests = set(), [b""] * count, [b""] * count
+
+    def read(some: _Reads, file: int) -> tuple[bytes, list[bytes], list[bytes]] | None:
+        return native.core.read_large_records(file, some.offsets, some.sizes)
+
+    for each in reads:
+        if (found := folder.with_descriptor(each.shard, functools.partial(read, each))) is None:
+            return None
+        names.add(found[0].decode(errors="replace"))
+        for place, string, rest in zip(each.places.tolist(), *found[1:], strict=True):
+            strings[place], rests[place] = string, rest
+    return LargeRecords(names.pop(), strings, rests) if len(names) == 1 else None
 
 
 class Records(ABC):
@@ -70,8 +112,11 @@ class Records(ABC):
     def _shards_of(self, numbers: Numbers) -> Numbers:
         return self._firsts.searchsorted(numbers, "right") - 1
 
-    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
-        """Read in stored order, which opens each shard once and spares a disk its seeks, and given back as asked."""
+    def fetch(self, numbers: Numbers, by_column: bool = False) -> Sequence[Fetched]:
+        """Read in stored order, which opens each shard once and spares a disk its seeks, and given back as asked.
+
+        `by_column` says that they will be decoded as a batch.
+        """
         order = numbers.argsort()
         fetched = self._fetch_sorted(numbers[order]) if len(numbers) else []
         places = np.empty_like(order)
@@ -145,12 +190,12 @@ class TFRecords(Records):
                     f"the file has {size} bytes, but the index says {expected}. {REMEDY}"
                 )
 
-    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
+    def fetch(self, numbers: Numbers, by_column: bool = False) -> Sequence[Fetched]:
         if native.is_available and len(numbers) > 1 and not self.folder.remote:
-            return self._fetch_into_one_buffer(numbers) or super().fetch(numbers)
+            return self._fetch_in_bulk(numbers, by_column) or super().fetch(numbers)
         return super().fetch(numbers)
 
-    def _fetch_into_one_buffer(self, numbers: Numbers) -> Frames | None:
+    def _fetch_in_bulk(self, numbers: Numbers, by_column: bool) -> Frames | LargeRecords | None:
         """None if any record is damaged. Reading them one by one then shows which."""
         order = numbers.argsort()
         stored = numbers[order]
@@ -158,17 +203,10 @@ class TFRecords(Records):
         offsets, sizes = starts - self._bases[shards], self._index[stored + 1] - starts
         if ((sizes < OVERHEAD) | (sizes > self._shard_sizes[shards] - offsets) | (offsets < 0)).any():
             return None
-        as_asked = np.empty_like(sizes)
-        as_asked[order] = sizes
-        bounds = starts_of(as_asked)
-        buffer, places = np.empty(bounds[-1], np.uint8).data, bounds[order]
-        for run in equal_runs(shards):
-            name = self.split.shards[shards[run.start]]
-            if not self.folder.read_into(name, offsets[run], sizes[run], buffer, places[run]):
-                return None
-        if len(damaged_frames(buffer, bounds[:-1], bounds[1:])):
-            return None
-        return Frames(buffer, bounds)
+        runs = [(self.split.shards[shards[run.start]], run) for run in equal_runs(shards)]
+        reads = [_Reads(name, offsets[run], sizes[run], order[run]) for name, run in runs]
+        large = _read_large(self.folder, reads, len(numbers)) if by_column and sizes.min() >= _LARGE_RECORD else None
+        return large or _read_into_one_buffer(self.folder, reads, len(numbers))
 
     @functools.cached_property
     def _shard_sizes(self) -> Numbers:

@@ -55,9 +55,9 @@ class Selection:
         ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
-    def fetch(self, numbers: Numbers) -> Sequence[Fetched]:
+    def fetch(self, numbers: Numbers, by_column: bool = False) -> Sequence[Fetched]:
         if len(self._parts) == 1:
-            return self._records[self._parts[0].split.name].fetch(numbers + self._parts[0].start)
+            return self._records[self._parts[0].split.name].fetch(numbers + self._parts[0].start, by_column)
         fetched: dict[int, Fetched] = {}
         for split, places, within in self._by_part(numbers):
             fetched.update(zip(places.tolist(), self._records[split].fetch(within), strict=True))

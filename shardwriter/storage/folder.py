@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from shardwriter.errors import BuildGoneError, DamageError
 from shardwriter.format import checksums
 from shardwriter.format.dataset_info import INFO_NAME
-from shardwriter.format.frames import Offsets
 from shardwriter.format.index import map_index
 from shardwriter.storage.cache import Cache
 from shardwriter.storage.interface import Stamp, Storage
@@ -74,9 +73,9 @@ class Folder(ABC):
         wanted = list(ranges)
         return self._following(name, lambda source: source._read_ranges(name, wanted))
 
-    def read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
-        """Read many ranges, each to its place in `target`. False if that can't be done: `read_ranges` then says why."""
-        return self._following(name, lambda source: source._read_into(name, offsets, sizes, target, places))
+    def with_descriptor(self, name: str, read: Callable[[int], Opened]) -> Opened | None:
+        """What `read` gives for the open file, whose position it must not move. None if the file is not on a disk."""
+        return self._following(name, lambda source: source._with_descriptor(name, read))
 
     def read_ahead(self, name: str, offset: int, size: int) -> None:
         """A hint that this range is about to be read, in no particular order."""
@@ -135,8 +134,8 @@ class Folder(ABC):
     @abstractmethod
     def _read_ranges(self, name: str, ranges: Ranges) -> list[bytes]: ...
 
-    def _read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
-        return False
+    def _with_descriptor(self, name: str, read: Callable[[int], Opened]) -> Opened | None:
+        return None
 
     def _read_ahead(self, name: str, offset: int, size: int) -> None:  # noqa: B027
         """A back end may ignore the hint."""

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from shardwriter import native
 from shardwriter.codec import columns
+from shardwriter.codec.decode.columns import LargeRecords
 from shardwriter.codec.decode.message import parse_lists
 from shardwriter.codec.plan import Plan, _Kind, _Node
 from shardwriter.codec.varints import pack_varints, varint
@@ -208,6 +209,26 @@ def test_spans_are_read_whole_or_not_at_all(tmp_path_factory, spans):
         assert target == b"".join(content[offset : offset + size] for offset, size in sorted(spans))
     else:
         assert any(offset < 0 or size < 0 or offset + size > len(content) for offset, size in spans)
+
+
+@many
+@given(ROWS, st.integers(3000, 9000), st.randoms(use_true_random=False))
+def test_a_large_string_is_read_apart_or_not_at_all(tmp_path_factory, rows, size, rng):
+    rows = [row | {"b": [random.Random(size).randbytes(size + 2000)]} for row in rows]
+    framed, path = frames.Frames.of(list(joined(rows))), tmp_path_factory.getbasetemp() / "large"
+    content, sizes = bytearray(framed.data), np.diff(framed.bounds)
+
+    def read():
+        path.write_bytes(content)
+        with path.open("rb") as file:
+            return native.core.read_large_records(file.fileno(), framed.bounds[:-1], sizes)
+
+    name, strings, rests = read()
+    assert list(map(by_protobuf, LargeRecords(name.decode(), strings, rests))) == rows
+    content[rng.choice([rng.randrange(40), rng.randrange(len(content))])] ^= rng.randint(1, 255)
+    assert read() is None
+    content[:] = framed.data[: rng.randrange(len(content))]
+    assert read() is None
 
 
 @pytest.mark.parametrize("span", [(-1, 2), (3, 2), (0, 11), (2**62, 2**62 + 1)])

@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter import native
-from shardwriter.codec.columns import BYTES_LIST, FLOAT_LIST, INT64_LIST
+from shardwriter.codec.columns import BYTES_LIST, FLOAT_LIST, INT64_LIST, Column, join_records, strings
 from shardwriter.codec.decode.batch import Ragged, transpose_stored
 from shardwriter.codec.decode.example import feature_getter, value_decoder
 from shardwriter.codec.decode.message import Lists, parse_lists
@@ -18,8 +19,28 @@ from shardwriter.codec.schema import Feature, Group, Leaf, Repeated, Shape, chil
 from shardwriter.codec.slices import Slices, starts_of
 from shardwriter.format import frames
 from shardwriter.format.frames import Frames, Offsets
+from shardwriter.format.references import record_bytes
 
 Records = Sequence[bytes | memoryview]
+
+
+@dataclass(frozen=True)
+class LargeRecords(Sequence[bytes]):
+    """Records that are mostly one byte string each, which was read into an object of its own."""
+
+    name: str
+    strings: list[bytes]
+    rests: list[bytes]  # each record without that field
+
+    def __len__(self) -> int:
+        return len(self.strings)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return LargeRecords(self.name, self.strings[index], self.rests[index])
+        # Protobuf reads two messages, end to end, as one.
+        (field,) = join_records([Column(self.name, strings([self.strings[index]]))], 1, {})
+        return self.rests[index] + record_bytes(field)
 
 
 class _Unusual(Exception):
@@ -32,6 +53,7 @@ class _Lists(NamedTuple):
     values: bytearray
     counts: Offsets
     records: frames.Bytes  # which the values of a list of byte strings are spans of
+    large: list[bytes] | None = None  # in place of those, each record's one string
 
     def numbers(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.frombuffer(self.values, np.int64 if dtype.kind in "biu" else np.float32).astype(dtype, copy=False)
@@ -43,15 +65,19 @@ class _Lists(NamedTuple):
         return spans[::2], spans[1::2]
 
     def single_bytes(self) -> list[bytes]:
-        return frames.split(self.records, *self.single_spans())
+        return self.large or frames.split(self.records, *self.single_spans())
+
+    def _gathered(self) -> Slices:
+        starts, ends = self.single_spans()
+        return Slices(frames.gather(self.records, starts, ends), starts_of(ends - starts))
 
     def memory(self, dtype: np.dtype[Any]) -> tuple[NDArray[Any], Offsets]:
         """Where each record's one byte string is an array's memory: the values, and how many each record has."""
-        starts, ends = self.single_spans()
-        counts, spare = np.divmod(ends - starts, dtype.itemsize)
+        joined = Slices.of(self.large) if self.large else self._gathered()
+        counts, spare = np.divmod(np.diff(joined.offsets), dtype.itemsize)
         if spare.any():
             raise _Unusual
-        return np.frombuffer(frames.gather(self.records, starts, ends), dtype).copy(), counts
+        return np.frombuffer(joined.data, dtype).copy(), counts
 
 
 class _Parsed:
@@ -65,17 +91,26 @@ class _Parsed:
         """Without those whose layout is unusual."""
         if not native.is_available:
             return {}
+        large = self._records if isinstance(self._records, LargeRecords) else None
         if isinstance(self._records, Frames):
             data, (starts, ends) = self._records.data, self._records.record_spans()
         else:
-            joined = Slices.of(self._records)
+            joined = Slices.of(large.rests if large else self._records)
             data, starts, ends = joined.data, joined.offsets[:-1], joined.offsets[1:]
         names = sorted(self._fields)
         found = native.core.parse_columns(
             data, starts, ends, tuple((name.encode(), self._fields[name]) for name in names)
         )
         pairs = zip(names, found, strict=True)
-        return {name: _Lists(each[0], np.frombuffer(each[1], np.int64), data) for name, each in pairs if each}
+        columns = {name: _Lists(each[0], np.frombuffer(each[1], np.int64), data) for name, each in pairs if each}
+        if (
+            large
+            and (rest := columns.pop(large.name, None))
+            and self._fields[large.name] == BYTES_LIST
+            and not rest.values
+        ):
+            columns[large.name] = rest._replace(large=large.strings)
+        return columns
 
     @functools.cached_property
     def rows(self) -> list[Lists]:

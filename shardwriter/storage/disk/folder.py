@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from shardwriter import native
 from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.format import checksums, durable
 from shardwriter.format.dataset_info import INFO_NAME
-from shardwriter.format.frames import Offsets
 from shardwriter.storage.disk.storage import DiskStorage, stamp_of
 from shardwriter.storage.folder import FileChanged, Folder, Opened, Ranges
 from shardwriter.storage.interface import Storage
@@ -72,11 +70,11 @@ class DiskFolder(Folder):
         self._check(name, file.number)  # Checked last, since `cp` writes into a file that is open.
         return contents
 
-    def _read_into(self, name: str, offsets: Offsets, sizes: Offsets, target: memoryview, places: Offsets) -> bool:
+    def _with_descriptor(self, name: str, read: Callable[[int], Opened]) -> Opened:
         file = self._descriptor(name)
-        is_whole = native.is_available and native.core.read_spans(file.number, offsets, sizes, target, places)
+        found = read(file.number)
         self._check(name, file.number)
-        return is_whole
+        return found
 
     def _read_ahead(self, name: str, offset: int, size: int) -> None:
         if hasattr(os, "posix_fadvise") and name in self:
