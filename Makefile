@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LOWEST := .venv/lowest
 # uv installs several times as fast as pip. It goes in the venv, so nothing outside this folder changes.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 NATIVE := setup.py $(wildcard shardwriter/native/*.[ch])
@@ -46,15 +45,11 @@ check: .venv/dev ## Lint all code, and check the source's imports and types
 	$(CC) -std=gnu11 -O3 -Wall -Wextra -Wconversion -Werror -shared -fPIC -o /dev/null shardwriter/native/*.c \
 		-isystem "$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")"
 
-lowest: | $(BIN)/uv ## Install the lowest versions that pyproject.toml allows, and run the demo and the quick tests
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --all-extras pyproject.toml \
-		--output-file $(LOWEST)/bounds.txt
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/bounds.txt \
-		--editable . --all-extras --requirements pyproject.toml --group dev
-	$(LOWEST)/bin/shardwriter prepare examples/shapes.py --data-dir $(LOWEST)/data
-	NO_GCE_CHECK=true TF_CPP_MIN_LOG_LEVEL=3 $(LOWEST)/bin/python examples/read_shapes.py $(LOWEST)/data
-	$(LOWEST)/bin/pytest --quiet -m "quick and not slow"
+test-old: | $(BIN)/uv ## Run the codec, parity and download tests with Python 3.10, TensorFlow 2.15 and TFDS 4.9.3
+	tests/environments.sh $(BIN)/uv old
+
+test-range: | $(BIN)/uv ## Run those tests in four environments, from the oldest versions supported to the newest
+	tests/environments.sh $(BIN)/uv oldest old middle newest
 
 bench: .venv/dev ## Time the workloads against stock TFDS and the release (ARGS="--quick", or "--peer COMMIT ratings")
 	$(BIN)/python benchmarks/bench.py $(ARGS)
@@ -67,7 +62,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/core: pyproject.toml $(NATIVE) | $(BIN)/uv
-	$(INSTALL) --reinstall-package shardwriter --editable .
+	$(INSTALL) --reinstall-package shardwriter --editable ".[tensorflow]"
 	touch $@
 
 .venv/dev: pyproject.toml $(NATIVE) | $(BIN)/uv
@@ -80,4 +75,4 @@ $(BIN)/uv:
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import lightning, torchdata.stateful_dataloader, transformers.trainer"
 	touch $@
 
-.PHONY: lowest help demo quick test test-all test-python test-aarch64 fuzz soak check bench reference
+.PHONY: test-old test-range help demo quick test test-all test-python test-aarch64 fuzz soak check bench reference

@@ -10,10 +10,10 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+import tomllib
 from measure import measure
 
 HERE = Path(__file__).resolve().parent

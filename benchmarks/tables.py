@@ -40,7 +40,7 @@ def packed(checkout, source, memory):
     digests = []
     for shard in sorted(out.glob("own/1.0.0/*.tfrecord-?????-of-?????")):
         with shard.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+            digests.append(hashlib.sha256(file.read()).hexdigest())
     shutil.rmtree(out)
     return figures, digests
 

@@ -14,7 +14,10 @@ from shardwriter.errors import (
     UsageError,
 )
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
+    from shardwriter.preparation.load import load
     from shardwriter.preparation.pack import pack
     from shardwriter.preparation.prepare import prepare
     from shardwriter.preparation.write import write
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Result": "result:Result",
     "inspect": "read.inspect:inspect",
+    "load": "preparation.load:load",
     "loader": "read.loader:loader",
     "mix": "read.mixing:mix",
     "open": "read.dataset:open_dataset",
@@ -50,6 +54,7 @@ __all__ = [
     "ShardwriterError",
     "UsageError",
     "inspect",
+    "load",
     "loader",
     "mix",
     "open",
@@ -66,8 +71,6 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'shardwriter' has no attribute {name!r}")
     module, _, attribute = _LAZY[name].partition(":")
-    if module.startswith("preparation."):
-        importlib.import_module("shardwriter.requirements").require_building()
     return getattr(importlib.import_module(f"shardwriter.{module}"), attribute)
 
 

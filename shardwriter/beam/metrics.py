@@ -49,8 +49,8 @@ class _Metrics(MetricResults):  # type: ignore[misc]
     def query(self, filter: Any = None) -> dict[str, list[Any]]:
         if filter is not None and filter.steps:
             raise BuildError("The builder asks for the metrics of one step, but they are added up over all steps.")
-        kinds = (self.COUNTERS, self.DISTRIBUTIONS, self.GAUGES, self.STRINGSETS, self.BOUNDED_TRIES, self.HISTOGRAMS)
-        found: dict[str, list[Any]] = {kind: [] for kind in kinds}
+        found: dict[str, list[Any]] = collections.defaultdict(list)  # Each version of Beam adds kinds of metric.
+        found.update({self.COUNTERS: [], self.DISTRIBUTIONS: [], self.GAUGES: []})
         for full_name, total in sorted(self._sums.items()):
             stem = full_name.removesuffix(_COUNT).removesuffix(_SUM)
             value: int | _Distribution = total

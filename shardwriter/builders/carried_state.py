@@ -8,12 +8,12 @@ from types import GeneratorType
 from typing import Any
 
 from shardwriter.builders.effects import RANDOM_STATE, Change, Scope, changes_in, scope_of
-from shardwriter.builders.loop.pausing import function_of
 from shardwriter.builders.parallel import Parallel
 from shardwriter.builders.syntax import parameters_of
 from shardwriter.changes.digest import Depth
 from shardwriter.changes.randomness import find_generators
 from shardwriter.changes.walk import names_in, walk
+from shardwriter.compat.generators import function_of
 
 
 class CarriedState:

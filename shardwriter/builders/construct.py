@@ -52,7 +52,7 @@ def construct(builder_class: Any, arguments: dict[str, Any], options: Options) -
     except AssertionError as error:
         if not tfds_builders.is_version_error(error):
             raise
-        raise UsageError(f"{error} {_other_version_remedy(builder_class.name, arguments['version'])}") from None
+        raise UsageError(f"{error} {_other_version_remedy(builder_class.name, arguments.get('version'))}") from None
     return _finish(builder, options)
 
 

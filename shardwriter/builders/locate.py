@@ -1,13 +1,15 @@
 """The factory of `prepare`: a builder by catalog name, file, folder, class or instance."""
 
+import contextlib
 import difflib
 import importlib
 import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,14 @@ from shardwriter.owners import Owner, owner_of_class
 class LocatedFactory(BuilderFactory):
     default_policy = Policy.IF_KNOWN_TO_DIFFER
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, arguments: Mapping[str, Any] | None = None) -> None:
         self._dataset = os.fspath(dataset) if isinstance(dataset, os.PathLike) else dataset
+        self._arguments = dict(arguments or {})  # for the builder's constructor
         self._configs: list[str] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._dataset, str | type):
-            return LocatedFactory, (self._dataset,)
+            return LocatedFactory, (self._dataset, self._arguments)
         # A builder's own pickle keeps only TFDS's three arguments.
         return _from_state, (type(self._dataset), vars(self._dataset), self._dataset.info.file_format)
 
@@ -69,8 +72,9 @@ class LocatedFactory(BuilderFactory):
 
     def _class_and_arguments(self, options: Options) -> tuple[Any, dict[str, Any]]:
         if not isinstance(self._dataset, str):
-            return self._dataset, {}
-        return find_class(self._dataset, prefer_registered=bool(options.imports))
+            return self._dataset, dict(self._arguments)
+        builder_class, named = find_class(self._dataset, prefer_registered=bool(options.imports))
+        return builder_class, _joined(named, self._arguments)
 
     def config_names(self) -> list[str]:
         return self._configs
@@ -79,7 +83,10 @@ class LocatedFactory(BuilderFactory):
         """A builder that we load ourselves gets its values from what we see it read. Any other's may be anything."""
         modules = {each.__module__ for each in _own_classes(builder)}
         is_ours_to_load = isinstance(self._dataset, str) and modules.isdisjoint(self._loaded_before)
-        state = State() if is_ours_to_load else _state_of(builder)
+        is_given_values = any(
+            name not in ("config", "version") or not isinstance(value, str) for name, value in self._arguments.items()
+        )
+        state = State() if is_ours_to_load and not is_given_values else _state_of(builder)
         values = [(Kind.VALUE, name, digest) for name, digest in state.digests().items()]
         return [(Kind.CODE, "", digest_sources(state.modules, own=modules)), *values]
 
@@ -100,6 +107,24 @@ class LocatedFactory(BuilderFactory):
         # The default manual dir serves every dataset, so it counts only for builders that read it.
         reads_it = options.manual_dir or builder.MANUAL_DOWNLOAD_INSTRUCTIONS
         return [str(manual_dir_of(options, builder.name))] if reads_it else []
+
+
+def factory_for(dataset: Any, arguments: Mapping[str, Any]) -> LocatedFactory:
+    """A name means the builder that the caller has imported, if there is one. A fresh process would not know it."""
+    if isinstance(dataset, str) and "tensorflow_datasets" in sys.modules:
+        from shardwriter.compat import tfds_builders
+
+        if builder_class := tfds_builders.imported_builder(re.split("[/:]", dataset)[0]):
+            with contextlib.suppress(ValueError):  # It is a path after all.
+                if _builder_file(dataset) is None or dataset == builder_class.name:
+                    return LocatedFactory(builder_class, _joined(tfds_builders.parse_name(dataset)[1], arguments))
+    return LocatedFactory(dataset, arguments)
+
+
+def _joined(named: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in named.keys() & given.keys():
+        raise UsageError(f"The dataset's name and builder_kwargs both give the {name}. Leave one out.")
+    return {**named, **given}
 
 
 def _own_classes(builder: Any) -> list[type]:
@@ -203,13 +228,17 @@ def _class_in(file: Path) -> Any:
 
 
 def _module_name(file: Path) -> str:
-    """Put the file within reach of `import`: as part of its folder's package if it is laid out as one."""
+    """Put the file within reach of `import`: as FOLDER.FILE, like `tfds build`, where that name is free."""
     folder = file.parent
     is_package = (folder / "__init__.py").exists() or file.stem in (folder.name, f"{folder.name}_dataset_builder")
-    is_package = is_package or b"from ." in file.read_bytes() or b"class Builder(" in file.read_bytes()
+    if not is_package:
+        sys.path.insert(0, str(folder))  # As for a script.
     is_loaded = str(folder) in getattr(sys.modules.get(folder.name), "__path__", ())
-    is_free = "." not in folder.name and folder.name not in sys.modules
-    if is_package and (is_loaded or (is_free and _register(folder.name, folder))):
+    is_free = bool(folder.name) and "." not in folder.name + file.stem and folder.name not in sys.modules
+    # A folder that only happens to hold the file must not hide a library of its name, such as `datasets`.
+    if is_free and not is_package and b"from ." not in file.read_bytes():
+        is_free = getattr(importlib.util.find_spec(folder.name), "origin", None) is None
+    if is_loaded or (is_free and _register(folder.name, folder, is_package)):
         return f"{folder.name}.{file.stem}"
     sys.path.insert(0, str(folder))
     loaded = getattr(sys.modules.get(file.stem), "__file__", str(file))
@@ -218,12 +247,12 @@ def _module_name(file: Path) -> str:
     return file.stem
 
 
-def _register(name: str, folder: Path) -> bool:
+def _register(name: str, folder: Path, is_package: bool) -> bool:
     """Make `name` mean this folder, and not a module of that name in it or an installed package."""
     spec = importlib.machinery.PathFinder.find_spec(name, [str(folder.parent)])
     if spec is None or spec.submodule_search_locations is None:  # A module beside the folder has the name.
         return False
-    sys.path.insert(0, str(folder.parent))
+    sys.path.insert(0 if is_package else len(sys.path), str(folder.parent))
     sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(folder))
     if spec.loader:

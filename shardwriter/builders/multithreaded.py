@@ -1,9 +1,11 @@
-"""Builders on `MultiThreadedDatasetBuilder`, a base class that robotics projects copy from one another.
+"""Builders on `MultiThreadedDatasetBuilder`, or its `Adhoc` twin: classes that robotics projects copy from one another.
 
 Its own `_download_and_prepare` is a process pool around private parts of an older TFDS, so we take only its inputs.
 """
 
 import collections
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -19,8 +21,24 @@ _TASKS_WANTED = 64
 _USUAL_WORKERS, _USUAL_ITEMS_IN_MEMORY = 10, 100
 
 
+# What the usual copy of the twin names, beyond what the other does.
+_USUAL_IN_TWIN = (
+    "str zip arange num_examples _split_dict _split_datasets _generator_fcn _n_workers _max_episodes_in_memory"
+)
+
+
+def _is_adhoc_twin(builder: Any) -> bool:
+    return all(hasattr(builder, name) for name in ("_generator_fcn", "_split_datasets", "_max_episodes_in_memory"))
+
+
+def edit_in(builder: Any, method: Any) -> str | None:
+    return first_edit(method, _USUAL_IN_TWIN if _is_adhoc_twin(builder) else "")
+
+
 def is_multithreaded(builder: Any) -> bool:
     """False for a copy that has no pool of its own, and whose `_split_generators` does more than call the function."""
+    if _is_adhoc_twin(builder):
+        return True
     if not (callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))):
         return False
     return bool(tfds_builders.replaced_writing_methods(builder)) or not first_edit(
@@ -29,6 +47,12 @@ def is_multithreaded(builder: Any) -> bool:
 
 
 def multithreaded_splits(builder: Any) -> dict[str, Source]:
+    if _is_adhoc_twin(builder):
+        generate, lengths, workers, at_once = tfds_builders.slicing_settings(builder)
+        return {
+            split: _Lists(functools.partial(_read_slices, generate, split), _slices(length, workers, at_once), 1)
+            for split, length in lengths.items()
+        }
     # The function may load a model on each call, and its author chose how many items make that worth while.
     in_memory = getattr(builder, "MAX_PATHS_IN_MEMORY", _USUAL_ITEMS_IN_MEMORY)
     usual_size = math.ceil(in_memory / max(1, getattr(builder, "N_WORKERS", _USUAL_WORKERS)))
@@ -37,6 +61,22 @@ def multithreaded_splits(builder: Any) -> dict[str, Source]:
         str(split): _Lists(parse, list(items), usual_size)
         for split, items in tfds_builders.paths_by_split(builder).items()
     }
+
+
+def _slices(length: int, workers: int, at_once: int) -> list[range]:
+    """The twin's own cuts. TFDS reads a slice's shards in turns, so other cuts would give an episode another key."""
+    slices = []
+    for start in range(0, length, at_once):
+        size, larger = divmod(min(at_once, length - start), workers)
+        cuts = [start + size * number + min(number, larger) for number in range(workers + 1)]
+        slices += [range(first, end) for first, end in itertools.pairwise(cuts) if first < end]
+    return slices
+
+
+def _read_slices(generate: Callable[..., Iterable[Any]], split: str, slices: list[range]) -> Iterator[Pair]:
+    for numbers in slices:
+        episodes = generate(split=f"{split}[{numbers.start}:{numbers.stop}]")
+        yield from ((str(number), each) for number, each in zip(numbers, episodes, strict=False) if each is not None)
 
 
 class _Lists(Source, Tasks):

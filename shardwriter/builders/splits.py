@@ -14,9 +14,8 @@ from shardwriter.builders.deferred import DeferredCalls, may_defer, resolve
 from shardwriter.builders.items import ParallelSource, ShardSource
 from shardwriter.builders.loop.source import LoopSource
 from shardwriter.builders.loop.verdict import doubts_of_function
-from shardwriter.builders.multithreaded import is_multithreaded, multithreaded_splits
+from shardwriter.builders.multithreaded import edit_in, is_multithreaded, multithreaded_splits
 from shardwriter.builders.parallel import Parallel
-from shardwriter.builders.template_check import first_edit
 from shardwriter.compat import tfds_builders
 from shardwriter.engine.source import Pair, Source, StageRunner, shorten
 from shardwriter.errors import BuildError
@@ -27,7 +26,7 @@ from shardwriter.options import Options
 def require_runnable(builder: Any) -> None:
     if is_multithreaded(builder):
         for method in tfds_builders.replaced_writing_methods(builder):
-            if edit := first_edit(method):
+            if edit := edit_in(builder, method):
                 raise BuildError(
                     f"{method.__qualname__} does more than spread PARSE_FCN over a pool: {edit}. shardwriter does not "
                     "call that method, so this would be lost. Move the step into PARSE_FCN, _split_paths or _info, "
@@ -48,7 +47,9 @@ def loop_qualifies(builder: Any, options: Options) -> bool:
     """Whether --parallel-loop is worth suggesting, by the code alone."""
     if options.parallel_loop or not tfds_builders.is_generator_based(builder):
         return False
-    return None in doubts_of_function(tfds_builders.generate_examples_method(builder))
+    with contextlib.suppress(Exception):  # It is only advice, about a dataset that is published by now.
+        return None in doubts_of_function(tfds_builders.generate_examples_method(builder))
+    return False
 
 
 def _live_functions() -> AbstractContextManager[object]:

@@ -13,7 +13,8 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 @functools.cache
 def _parsed(filename: str, source: str) -> tuple[ast.Module, list[CodeType]]:
-    with warnings.catch_warnings(action="ignore"):  # Importing the file has shown them.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Importing the file has shown them.
         tree = ast.parse(source, filename)
         # A notebook compiles each statement of a cell on its own, which gives slightly other code.
         units = (
@@ -36,6 +37,14 @@ def _behaviour(code: CodeType) -> list[object]:
         (each.co_code, each.co_names, each.co_varnames, [c for c in each.co_consts if not isinstance(c, CodeType)])
         for each in codes_in(code)
     ]
+
+
+def enclosing_class(code: CodeType) -> str | None:
+    """The innermost class around a function that has a definition."""
+    tree, _ = _parsed(code.co_filename, "".join(linecache.getlines(code.co_filename)))
+    classes = [each for each in ast.walk(tree) if isinstance(each, ast.ClassDef)]
+    around = [each for each in classes if each.lineno <= code.co_firstlineno <= (each.end_lineno or 0)]
+    return around[-1].name if around else None
 
 
 def definition_of(code: CodeType) -> ast.FunctionDef | None:

@@ -29,9 +29,9 @@ _PLUMBING = """
 _PASSED_ON = ("disable_shuffling", "hash_salt", "split_name", "split_paths", "parse_function", "fcn", "features")
 
 
-def first_edit(method: Any) -> str | None:
+def first_edit(method: Any, also_usual: str = "") -> str | None:
     """The first such step in this method or in the user's code that it calls, with its place."""
-    waiting, met = [method], set[object]()
+    waiting, met, usual = [method], set[object](), {*_PLUMBING.split(), *also_usual.split()}
     while waiting:
         if (scope := scope_of(function := waiting.pop())) is None:
             return f"the source of {function.__qualname__} is missing"
@@ -44,7 +44,7 @@ def first_edit(method: Any) -> str | None:
             helpers = _users_functions(scope.globals.get(node.id)) if isinstance(node, ast.Name) else []
             waiting += [each for each in helpers if each not in met]
             met.update(helpers)
-            if not helpers and not _is_plumbing(node, scope, own_attributes):
+            if not helpers and not _is_plumbing(node, scope, usual | own_attributes):
                 text = ast.unparse(node).partition("\n")[0][:80]
                 return f"`{text}` ({os.path.basename(scope.code.co_filename)}, line {getattr(node, 'lineno', 0)})"
     return None
@@ -61,19 +61,19 @@ def _is_own_attribute(node: ast.Attribute) -> bool:
     return node.attr.startswith("_") and ast.unparse(node.value) == "self"
 
 
-def _is_plumbing(node: ast.AST, scope: Scope, own_attributes: set[str]) -> bool:
+def _is_plumbing(node: ast.AST, scope: Scope, usual: set[str]) -> bool:
     match node:
         case ast.Attribute(attr=name, ctx=ast.Load()):
-            return name in _PLUMBING.split() or name in own_attributes
+            return name in usual
         case ast.Attribute():
             return _is_own_attribute(node) or ast.unparse(node).endswith("._num_examples")
         case ast.Subscript(ctx=ast.Store() | ast.Del()):
             return ast.unparse(node).startswith("kwargs[")
         case ast.Name(id=name) if name in scope.globals:
             value = scope.globals[name]
-            return not callable(value) or getattr(value, "__name__", "") in _PLUMBING.split()
+            return not callable(value) or getattr(value, "__name__", "") in usual
         case ast.Name(id=name) if name not in scope.local_names and hasattr(builtins, name):
-            return name in _PLUMBING.split() or name.endswith(("Error", "Exception"))
+            return name in usual or name.endswith(("Error", "Exception"))
         case ast.keyword(arg=name, value=value) if name in _PASSED_ON:
             return not any(
                 isinstance(each, ast.Constant | ast.BoolOp | ast.UnaryOp | ast.BinOp) for each in ast.walk(value)
@@ -85,7 +85,7 @@ def _is_plumbing(node: ast.AST, scope: Scope, own_attributes: set[str]) -> bool:
         case ast.If(test=test) | ast.While(test=test):
             return all(map(_asks_only_for_presence, _conditions(test)))
         case ast.comprehension(ifs=tests):
-            return all(map(_asks_only_for_presence, tests))
+            return all(_asks_only_for_presence(test) or ast.unparse(test) == ast.unparse(node.target) for test in tests)
     return not isinstance(node, ast.Break) and not (isinstance(node, ast.ExceptHandler) and _swallows(node))
 
 

@@ -8,6 +8,7 @@ import collections
 import dis
 import functools
 import gc
+import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -217,7 +218,9 @@ class _Walk:
         code, namespace = function.__code__, function.__globals__
         follows = self._follows(namespace)
         self._state.modules.add(str(namespace.get("__name__")))
-        if follows or "<" in code.co_qualname:  # A library's closure may wrap the user's function.
+        if (
+            follows or code.co_flags & inspect.CO_NESTED or code.co_name == "<lambda>"
+        ):  # A library's closure may wrap the user's function.
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
                 self._add_place(name, Place(cell), not follows)
             defaults = zip(

@@ -13,7 +13,6 @@ import click
 
 from shardwriter.errors import LockedError, ShardwriterError, UsageError
 from shardwriter.options import Options, flag_of
-from shardwriter.requirements import require_building
 from shardwriter.result import Result
 from shardwriter.terminal import printable_lines, write_to_stderr
 
@@ -80,7 +79,6 @@ def run_builds(builds: Iterable[Callable[[], Result]], as_json: bool) -> None:
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
-        require_building()
         for build in builds:
             result = build()
             results += [result, *result.other_configs]

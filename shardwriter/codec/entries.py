@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2
 
 from shardwriter.codec.varints import varint
+from shardwriter.compat.protobuf import message_class
 
 
 def _declare() -> Any:
@@ -23,9 +24,7 @@ def _declare() -> Any:
         {"name": "feature_lists", "number": 2, "type": "TYPE_BYTES"},
     ]
     file.message_type.add(name="Record", field=halves)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))
+    return message_class(file, "Record")
 
 
 _parse = _declare().FromString

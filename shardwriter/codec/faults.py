@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shardwriter.errors import BuildError, ShardwriterError
-from shardwriter.requirements import remedy_for_module
+from shardwriter.remedies import remedy_for_module
 
 _LONGEST_MESSAGE = 240
 _TRANSIENT_ERRORS = {errno.ESTALE, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM}

@@ -5,6 +5,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -13,7 +14,7 @@ from apache_beam.internal import util as internal_util
 from apache_beam.io import textio, tfrecordio
 from apache_beam.metrics import cells
 from apache_beam.runners.worker import statesampler
-from apache_beam.transforms import combiners, core, util
+from apache_beam.transforms import combiners, core, ptransform, util
 
 from shardwriter.compat.capability import beam_capability
 
@@ -81,9 +82,21 @@ def without_copies(copy: Callable[[Any], Any]) -> Iterator[None]:
         # Beam keeps its copy of a step's arguments. Its copy of the function is only a check, and is thrown away.
         return value if isinstance(value, beam.DoFn | beam.CombineFn) else copy(value)
 
+    step, initialise = ptransform.PTransformWithSideInputs, ptransform.PTransformWithSideInputs.__init__
+
+    def initialise_without_pickling(*arguments: Any, **keywords: Any) -> None:
+        """An older Beam writes the round trip out, as `loads(dumps(value))`."""
+        ptransform.pickler = SimpleNamespace(dumps=roundtrip, loads=lambda copied: copied)
+        try:
+            initialise(*arguments, **keywords)
+        finally:
+            ptransform.pickler = pickler
+
     with contextlib.ExitStack() as undo:
         for owner, name, replacement in (
-            (pickler, "roundtrip", roundtrip),
+            (step, "__init__", initialise_without_pickling)
+            if "dumps" in initialise.__code__.co_names
+            else (pickler, "roundtrip", roundtrip),
             (core.Create, "infer_output_type", lambda *_: beam.typehints.Any),
         ):
             if hasattr(owner, name):
@@ -137,7 +150,7 @@ def wraps_function(dofn: Any) -> bool:
 def element_logger(transform: Any) -> Callable[[Any], Any]:
     """The `process` of a LogElements. It leaves out timestamps and panes, which elements don't have here."""
     dofn = transform._LoggingFn(transform.prefix, with_window=transform.with_window, level=transform.level)
-    dofn.use_epoch_time = transform.use_epoch_time
+    dofn.use_epoch_time = getattr(transform, "use_epoch_time", False)
     return lambda element: dofn.process(element, window=beam.window.GlobalWindow())
 
 

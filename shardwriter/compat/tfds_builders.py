@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
-from tensorflow_datasets.core import dataset_builder, dataset_info, file_adapters, naming, registered, splits, utils
+from tensorflow_datasets.core import (
+    dataset_builder,
+    dataset_info,
+    file_adapters,
+    load,
+    naming,
+    registered,
+    splits,
+    utils,
+)
 from tensorflow_datasets.core.utils import gcs_utils, shard_utils, tqdm_utils
 
 from shardwriter.compat.capability import tfds_capability
@@ -44,6 +53,18 @@ def stay_offline() -> None:
     dataset_info.DatasetInfo.initialize_from_bucket = lambda self: None
 
 
+def is_built(name: str, data_dir: Any, builder_kwargs: Mapping[str, Any]) -> bool:
+    """Whether `tfds.load` would find the dataset. TFDS's cloud bucket is not asked about one that is missing."""
+    was_disabled, gcs_utils._is_gcs_disabled = gcs_utils._is_gcs_disabled, True
+    try:
+        builder = load.builder(name, **{"data_dir": data_dir, **builder_kwargs})
+    except registered.DatasetNotFoundError:
+        return False
+    finally:
+        gcs_utils._is_gcs_disabled = was_disabled
+    return bool((builder.data_path / "dataset_info.json").exists())
+
+
 def hide_progress_bars() -> None:
     tqdm_utils.disable_progress_bar()
 
@@ -56,6 +77,12 @@ def parse_name(text: str) -> tuple[Any, dict[str, Any]]:
 
 def imported_names() -> list[str]:
     return list(registered.list_imported_builders())
+
+
+def imported_builder(name: str) -> Any:
+    """The builder of this name that has been imported, unless it comes with TFDS. Otherwise None."""
+    found = registered._DATASET_REGISTRY.get(name)
+    return None if found is None or found.__module__.startswith("tensorflow_datasets.") else found
 
 
 def builders_defined_in(module_name: str) -> list[type]:
@@ -151,6 +178,12 @@ def shard_generators(builder: Any, manager: Any) -> Any:
 def paths_by_split(builder: Any) -> Any:
     """Of a `MultiThreadedDatasetBuilder`."""
     return builder._split_paths()
+
+
+def slicing_settings(builder: Any) -> tuple[Any, dict[str, int], int, int]:
+    """Of a `MultiThreadedAdhocDatasetBuilder`: its function, its splits' lengths, its workers and their round."""
+    lengths = {str(name): int(split.num_examples) for name, split in builder._split_datasets.items()}
+    return builder._generator_fcn, lengths, builder._n_workers, builder._max_episodes_in_memory
 
 
 def split_generators_method(builder: Any) -> Any:

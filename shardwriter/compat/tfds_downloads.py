@@ -1,6 +1,7 @@
 """The layout of TFDS's download folder and checksum files, which we share with it."""
 
 import hashlib
+import inspect
 import json
 import os
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from typing import Any
 
 import tree
 from tensorflow_datasets.core import utils
-from tensorflow_datasets.core.download import checksums, downloader, resource
+from tensorflow_datasets.core.download import checksums, download_manager, downloader, resource
 
 from shardwriter.compat.capability import tfds_capability
 
@@ -62,6 +63,12 @@ def add_checksums(path: Path, identities: Mapping[str, Identity]) -> None:
 def download_name(url: str, sha256: str | None = None) -> str:
     """The name in the download folder: made from the content's checksum, or without one from the URL's."""
     return str(resource.get_dl_fname(url, sha256 or hashlib.sha256(url.encode()).hexdigest()))
+
+
+def dataset_folder(root: Path, dataset: str) -> Path:
+    """An older TFDS keeps the files of all datasets in one folder, and looks nowhere else."""
+    find = getattr(download_manager.DownloadManager, "_get_dl_path", None)
+    return root if find and "legacy_mode" not in inspect.signature(find).parameters else root / dataset
 
 
 def info_file(path: Path) -> Path:

@@ -29,6 +29,7 @@ class DownloadFolder:
     ) -> None:
         self.root = root
         self._dataset = dataset
+        self._own_folder = tfds_downloads.dataset_folder(root, dataset)
         self._registering = registering
         self._settings = settings
         self._retries = retries
@@ -118,4 +119,4 @@ class DownloadFolder:
         return tfds_downloads.download_name(wanted.url, identity.sha256 if by_checksum else None)
 
     def _folder(self, wanted: Wanted) -> Path:
-        return self.root / self._dataset / wanted.subfolder
+        return self._own_folder / wanted.subfolder

@@ -35,9 +35,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         if sys.platform == "darwin":
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
-        else:
-            os.fsync(descriptor)
+            with contextlib.suppress(OSError):  # A network share has only fsync.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
+                return
+        os.fsync(descriptor)
     finally:
         os.close(descriptor)
 

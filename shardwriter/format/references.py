@@ -96,7 +96,7 @@ Reference = Spliced | StoredRecord
 
 def stamp_of(status: os.stat_result) -> int:
     """Changes whenever the file is written or replaced. Unlike the modification time, nobody can set it back."""
-    return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
+    return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))  # Some mounts keep no stable inode.
 
 
 def splice(pieces: Sequence[frames.Bytes | Spliced]) -> bytes | Spliced:

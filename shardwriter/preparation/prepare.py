@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shardwriter.builders.locate import LocatedFactory
+from shardwriter.builders.locate import LocatedFactory, factory_for
 from shardwriter.download.claims import Claim
 from shardwriter.download.cleaning import builder_name, clean
 from shardwriter.errors import BuildError, UsageError
@@ -18,20 +18,27 @@ from shardwriter.terminal import write_to_stderr
 from shardwriter.units import format_size
 
 
-def prepare(dataset: Any, **options: Any) -> Result:
+def prepare(dataset: Any, *, builder_kwargs: Mapping[str, Any] | None = None, **options: Any) -> Result:
     """Build a TFDS dataset, unless it is there, and neither its code nor its inputs are known to have changed.
 
-    `dataset` is a catalog name[/config][:version], a builder's file or folder, a builder class or a builder. The
-    options are those of `shardwriter prepare`, with underscores; `--split` is `splits`, a list.
+    `dataset` is the name[/config][:version] of a builder that is in the catalog or imported, a builder's file or
+    folder, a builder class or a builder. `builder_kwargs` go to its constructor, as in `tfds.load`.
+    The options are those of `shardwriter prepare`, with underscores; `--split` is `splits`, a list.
     """
+    arguments = {name: value for name, value in (builder_kwargs or {}).items() if value is not None}
     if isinstance(dataset, str | os.PathLike | type):
-        return _prepare(dataset, parse_prepare_options(options), [])
+        for name in arguments.keys() & {"data_dir", "file_format"}:
+            options[name] = options.get(name) or arguments[name]
+            del arguments[name]
+        return _prepare(factory_for(dataset, arguments), parse_prepare_options(options), [])
+    if arguments:
+        raise UsageError("A builder instance has its arguments already. Pass its class, or leave out builder_kwargs.")
     if not hasattr(dataset, "download_and_prepare"):
         raise UsageError(f"Expected a dataset's name, a path, or a TFDS builder, not {type(dataset).__name__}.")
     from shardwriter.compat.tfds_builders import given_data_dir
 
     data_dir = options.get("data_dir") or given_data_dir(dataset)
-    result = _prepare(dataset, parse_prepare_options(options | {"data_dir": data_dir}), [])
+    result = _prepare(LocatedFactory(dataset), parse_prepare_options(options | {"data_dir": data_dir}), [])
     if result.splits and not dataset.info.initialized and Path(dataset.data_dir).absolute() == result.path:
         # As after download_and_prepare, the builder can now be read from.
         dataset.info.set_file_format(result.file_format, override=True)
@@ -45,12 +52,14 @@ def builds_of(datasets: Sequence[str], given: Mapping[str, Any]) -> Iterator[Cal
     uncleaned: list[Result] = []
     for number, dataset in enumerate(datasets):
         later = set(map(builder_name, datasets[number + 1 :]))
-        yield functools.partial(_prepare, dataset, options, uncleaned, later)
+        yield functools.partial(_prepare, LocatedFactory(dataset), options, uncleaned, later)
 
 
-def _prepare(dataset: Any, options: Options, uncleaned: list[Result], later: set[str] | None = None) -> Result:
+def _prepare(
+    factory: LocatedFactory, options: Options, uncleaned: list[Result], later: set[str] | None = None
+) -> Result:
     """A result waits in `uncleaned` while another config of its builder, which may share files, is among `later`."""
-    first = supervise(LocatedFactory(dataset), options)
+    first = supervise(factory, options)
     for result in (first, *first.other_configs):
         if result.status != "downloaded" and not result.partial:
             _claim_of(result, options).finish()

@@ -41,7 +41,7 @@ class Interleaving:
         start, stop = block * _BLOCK, min((block + 1) * _BLOCK, self.count)
         at_epoch, at_start, at_stop = (np.array(self.drawn_before(epoch, each), object) for each in (0, start, stop))
         counts, earlier = (at_stop - at_start).astype(np.int64), (at_start - at_epoch).astype(np.int64)
-        key = int.from_bytes(hashlib.sha256(f"mix {self.seed} {epoch} {block}".encode()).digest()[:8])
+        key = int.from_bytes(hashlib.sha256(f"mix {self.seed} {epoch} {block}".encode()).digest()[:8], "big")
         places = np.arange(stop - start)
         in_turn = np.repeat(np.arange(len(counts), dtype=np.int16), counts)
         sources = in_turn[scramble(places.astype(np.uint64) + np.uint64(key)).argsort()]

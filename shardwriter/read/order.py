@@ -69,7 +69,7 @@ class Order:
 
     def _key(self, purpose: str) -> int:
         # Hashed together, not added: seed 1 in epoch 0 must differ from seed 0 in epoch 1.
-        return int.from_bytes(hashlib.sha256(f"{purpose} {self.seed} {self.epoch}".encode()).digest()[:8])
+        return int.from_bytes(hashlib.sha256(f"{purpose} {self.seed} {self.epoch}".encode()).digest()[:8], "big")
 
     def _keys(self, purpose: str, like: Numbers) -> _Words:
         return np.full(len(like), self._key(purpose), np.uint64)

@@ -29,6 +29,8 @@ def available_memory(membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> int
         held = sum(int(usage.get(name, 0)) for name in ("anon", "shmem", "total_rss", "total_shmem"))
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             amounts += [max(int(limit) - held, 0) for limit in _words(group / name) if limit.isdigit()]
+        # Under cgroup v1, this alone shows the limit of a parent that a container can't see, such as an ECS task.
+        amounts += [max(int(limit) - held, 0) for name, limit in usage.items() if name == "hierarchical_memory_limit"]
     return min(amounts)
 
 

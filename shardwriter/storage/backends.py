@@ -37,9 +37,13 @@ def storage_at(address: str | os.PathLike[str]) -> Storage:
         match = re.fullmatch(r"(\w+)://([\w.-]+)(?:/(.*))?", text, re.DOTALL)
         if not match:
             raise UsageError(f"{text} names no bucket. Write it like {text[:2]}://bucket/prefix.")
+        if match[1] == "s3" and match[2].endswith("--x-s3"):
+            raise UsageError(
+                f"{text} is in a directory bucket, whose listings have no order. Use a general purpose one."
+            )
         return _OBJECT_STORES[match[1]](match[2], (match[3] or "").rstrip("/"))
     if "://" in text:
-        raise UsageError(f"{text} is not on a disk, S3 or GCS. Copy it to a local folder first, or mount it.")
+        raise UsageError(f"{text} is not on a disk, S3 or GCS. Copy it to a local folder first.")
     if text.startswith(_WITHOUT_A_SLASH):
         raise UsageError(f"{text} has lost a slash, as it does in a pathlib.Path. Give the address as a string.")
     return DiskStorage(os.path.expanduser(text))

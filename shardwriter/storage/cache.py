@@ -104,12 +104,12 @@ class Cache:
     def _reserve(self, ledger: int, size: int) -> None:
         """The ledger only grows between evictions, so it errs on the safe side."""
         noted = os.pread(ledger, 8, 0)
-        used = int.from_bytes(noted)
+        used = int.from_bytes(noted, "big")
         if size <= self.size and (len(noted) < 8 or used + size > self.size):
             used = self._evict(self.size * _KEPT - size)
         if used + size > self.size:
             raise OSError(errno.ENOSPC, "The cache is too small")
-        os.pwrite(ledger, (used + size).to_bytes(8), 0)
+        os.pwrite(ledger, (used + size).to_bytes(8, "big"), 0)
 
     def _evict(self, goal: float) -> int:
         """Returns the bytes that are left."""

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO, ClassVar, NamedTuple, Self, TypeVar
+from typing import IO, ClassVar, NamedTuple, TypeVar
+
+from typing_extensions import Self
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from shardwriter.errors import LockedError
 from shardwriter.events import Message, Report
+from shardwriter.storage.mounts import needed_to
 
 _SECONDS_TO_DIE = 1.0  # The workers of a run that was just killed hold the lock until they are gone.
 
@@ -52,7 +53,8 @@ def is_at(descriptor: int, path: Path) -> bool:
 
 def _take(path: Path, descriptor: int, *, blocking: bool) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
+        with needed_to("lock a file", path.parent):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
     except BlockingIOError:
         return False
     if is_at(descriptor, path):

@@ -23,7 +23,7 @@ class MetadataService(Server):
         path, google = request.path, {"Metadata-Flavor": "Google"}
         if path.endswith(("/role", "/default/token")):
             self.issued += 1
-            end = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=self.seconds)
+            end = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(seconds=self.seconds)
             aws = {"AccessKeyId": f"ROLE{self.issued}", "SecretAccessKey": "dummy", "Token": "dummy"}
             aws["Expiration"] = end.strftime("%Y-%m-%dT%H:%M:%SZ")
             found = aws | {"access_token": f"ROLE{self.issued}", "expires_in": self.seconds}

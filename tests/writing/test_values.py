@@ -25,7 +25,7 @@ def photo(height=48, width=64):
 
 
 def test_numbers_text_and_bytes_are_exact(written):
-    class Colour(enum.StrEnum):
+    class Colour(str, enum.Enum):
         RED = "red"
 
     example = {"int": 2**63 - 1, "float": 0.1, "bool": True, "text": "é", "bytes": b"\xff\0", "half": np.float16(0.1)}

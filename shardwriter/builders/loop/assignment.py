@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from shardwriter.builders.syntax import names_bound, names_read
 
+_TRY: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))  # Python 3.10 has no `except*`.
+
 
 def reads_before_assignment(block: list[ast.stmt], variables: set[str]) -> list[ast.Name]:
     flow = _Flow()
@@ -35,7 +37,7 @@ class _Flow:
                 return unset
             case ast.With():
                 return self.run([*node.items, *node.body], unset)
-            case ast.Try() | ast.TryStar():
+            case _ if isinstance(node, _TRY):
                 ends = [self.run([*node.body, *node.orelse], unset)]
                 ends += [self.run(handler.body, unset - {handler.name}) for handler in node.handlers]
                 self.run(node.finalbody, unset)

@@ -14,18 +14,18 @@ import __future__
 
 import ast
 import copy
-import gc
 import inspect
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, GeneratorType
+from types import CellType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
 from shardwriter.builders.effects import Scope
 from shardwriter.builders.loop.reading import Doubt, Loop, loops_of
 from shardwriter.builders.loop.verdict import NO_LOOP, NO_SOURCE
-from shardwriter.builders.syntax import codes_in, definition_of, parameters_of
+from shardwriter.builders.syntax import codes_in, definition_of, enclosing_class, parameters_of
+from shardwriter.compat.generators import function_of
 from shardwriter.engine.source import Pair
 
 _PAUSE, _ITERATION, _ITEM = "_loop_pause", "_loop_iteration", "_loop_item"
@@ -74,7 +74,7 @@ def pause_at_loop(generator: Any) -> Paused | Serial:
         return Serial(next(reached, None) or NO_LOOP, itertools.chain(first, running))
     number, items, iteration = first[0]
     if iteration is not None:
-        iteration.__code__ = iteration.__code__.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+        iteration.__code__ = iteration.__code__.replace(co_name=code.co_name)
         variables = dict(inspect.getgeneratorlocals(running))
         return Paused(loops[number], items, iteration, arguments, variables, lambda rest: _resumed(running, rest))
     inner = pause_at_loop(items)
@@ -84,12 +84,6 @@ def pause_at_loop(generator: Any) -> Paused | Serial:
     inner.resume = lambda rest: _resumed(running, resume(rest))
     inner.arguments |= {f"{name} of {code.co_name}": value for name, value in arguments.items()}
     return inner
-
-
-def function_of(generator: Any) -> FunctionType:
-    """Python gives a generator's code, but the closure that goes with it only by way of the garbage collector."""
-    held = gc.get_referents(generator)
-    return next(each for each in held if type(each) is FunctionType and each.__code__ is generator.gi_code)
 
 
 def _resumed(generator: Generator[Any, Any, Any], items: Iterable[Any]) -> Iterator[Pair]:
@@ -111,7 +105,7 @@ def _with_pauses(function: FunctionType, definition: ast.FunctionDef, loops: lis
         None,
     )
     # The outer function stands for the closure. The class makes private names and `super()` mean what they did.
-    free, owner = [_PAUSE, *(name for name in code.co_freevars if name != "__class__")], _class_name(code)
+    free, owner = [_PAUSE, *(name for name in code.co_freevars if name != "__class__")], enclosing_class(code) or "_"
     outer = _parsed(
         f"def outer({', '.join(free)}):\n {'pass' if owner in free else f'global {owner}'}\n class {owner}: pass"
     )
@@ -123,12 +117,6 @@ def _with_pauses(function: FunctionType, definition: ast.FunctionDef, loops: lis
     new = list(codes_in(module))[3]  # after those of the module, the outer function and the class
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True)) | {_PAUSE: CellType(_Pause)}
     return FunctionType(new, function.__globals__, closure=tuple(cells[name] for name in new.co_freevars))
-
-
-def _class_name(code: CodeType) -> str:
-    parts = code.co_qualname.split(".")
-    classes = [name for name, following in itertools.pairwise(parts) if "<locals>" not in (name, following)]
-    return classes[-1] if classes else "_"
 
 
 def _parsed(text: str, at: ast.AST | None = None) -> Any:

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from shardwriter.builders.loop import listing
-from shardwriter.builders.loop.pausing import Paused, Serial, function_of, pause_at_loop
+from shardwriter.builders.loop.pausing import Paused, Serial, pause_at_loop
 from shardwriter.builders.loop.watch import Watch, random_state
 from shardwriter.builders.syntax import names_read
 from shardwriter.changes.digest import is_function_cache
 from shardwriter.changes.walk import State, Variable, walk
+from shardwriter.compat.generators import function_of
 from shardwriter.engine.signals import RunSerially
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError

@@ -8,7 +8,7 @@ from shardwriter.builders.loop.reading import Doubt, loops_of
 from shardwriter.builders.syntax import walk_scope
 
 NO_SOURCE = Doubt("can't be read", "its source code is missing, or has changed since it was imported")
-NO_LOOP = Doubt("no loop", "its examples do not come from a generator function with a for loop")
+NO_LOOP = Doubt("no loop", "no for loop of a generator function does the work of making its examples")
 
 
 def doubts_of_function(function: Any) -> list[Doubt | None]:

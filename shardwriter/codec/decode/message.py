@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2
+
+from shardwriter.compat.protobuf import message_class
 
 # A record's lists by name. Each has a `bytes_list`, a `float_list` or an `int64_list`, and that has a `value`.
 Lists = Mapping[str, Any]
@@ -27,9 +29,7 @@ def _declare() -> Any:
         field=[{"name": "feature", "number": 1, "label": field.LABEL_REPEATED, "type_name": ".Features.FeatureEntry"}],
     )
     file.message_type.add(name="Example", field=[{"name": "features", "number": 1, "type_name": ".Features"}])
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_class(file, "Example")
 
 
 _parse = _declare().FromString

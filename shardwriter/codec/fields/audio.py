@@ -21,7 +21,7 @@ from shardwriter.codec.payload import PayloadReader, PayloadWriter
 from shardwriter.compat import tfds_features
 from shardwriter.errors import BuildError
 from shardwriter.format.references import FileRange
-from shardwriter.requirements import GET_FFMPEG, remedy_for_module, run_these
+from shardwriter.remedies import GET_FFMPEG, remedy_for_module, run_these
 
 _GROWTH = 6  # A FLAC file's samples, as varints, are about this many times its size.
 

@@ -15,7 +15,7 @@ from shardwriter.codec.fields.nesting import SequenceField
 from shardwriter.codec.payload import PayloadReader, PayloadWriter, names_file, unchanged
 from shardwriter.compat import tfds_features
 from shardwriter.errors import BuildError
-from shardwriter.requirements import GET_FFMPEG, run_these
+from shardwriter.remedies import GET_FFMPEG, run_these
 
 _GROWTH = 100  # A video's frames, each a file of its own, are about this many times its size.
 

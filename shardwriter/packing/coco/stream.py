@@ -19,7 +19,7 @@ _WANTED = {
 }
 _EXTRAS = ("segmentation", "keypoints")
 _OPENERS, _CLOSERS = ("start_map", "start_array"), ("end_map", "end_array")
-_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity', re.DOTALL)
 _NOT_COCO = 'is not a COCO file, which is one object with a list of "images". For a table, give --source-format jsonl.'
 
 

@@ -15,10 +15,13 @@ from shardwriter.packing.tables.times import times_as_text
 from shardwriter.writing.values import kinds, limits
 from shardwriter.writing.values.kinds import Unstorable, ValueType
 
+_KNOWN_TO_CONVERT_ALL = 25  # Older ones lack casts of views, and of times with a fixed offset.
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
-_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
-_TEXT = pa.string(), pa.large_string(), pa.string_view()
-_BINARY = pa.binary(), pa.large_binary(), pa.binary_view()
+# An older pyarrow lacks some of these types, and so never gives them.
+_LIST_CLASSES = "ListType", "LargeListType", "FixedSizeListType", "ListViewType", "LargeListViewType"
+_LISTS = tuple(getattr(pa, name) for name in _LIST_CLASSES if hasattr(pa, name))
+TENSOR = getattr(pa, "FixedShapeTensorType", ())
+_TEXT, _BINARY = ("string", "large_string", "string_view"), ("binary", "large_binary", "binary_view")
 
 
 def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
@@ -29,7 +32,17 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
     """
     if depth > limits.NESTING:
         raise kinds.Mixed(f"it is nested more than {limits.NESTING} deep.")
-    array, coarse = _unwrapped(array), coarse and _unwrapped(coarse)
+    try:
+        return _simplified(_unwrapped(array), coarse and _unwrapped(coarse), depth)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        if int(pa.__version__.partition(".")[0]) >= _KNOWN_TO_CONVERT_ALL:
+            raise
+        raise Unstorable(
+            f"pyarrow {pa.__version__} can't convert {array.type} ({error}). Install {_KNOWN_TO_CONVERT_ALL} or later."
+        ) from None
+
+
+def _simplified(array: Any, coarse: Any, depth: int) -> Any:
     kind = array.type
     if isinstance(kind, _LISTS):
         return _with_elements(array, simplified(array.flatten(), coarse and coarse.flatten(), depth + 1))
@@ -39,9 +52,9 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
         return array.cast(pa.int64())
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
         return times_as_text(array, coarse)
-    if kind in _TEXT or pa.types.is_decimal(kind):
+    if str(kind) in _TEXT or pa.types.is_decimal(kind):
         return array.cast(pa.string())
-    if kind in _BINARY or pa.types.is_fixed_size_binary(kind):
+    if str(kind) in _BINARY or pa.types.is_fixed_size_binary(kind):
         return array.cast(pa.binary())
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null()):
         return array
@@ -50,7 +63,7 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
 
 def _unwrapped(array: Any) -> Any:
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType) and has_clear_axes(kind):
+    if isinstance(kind, TENSOR) and has_clear_axes(kind):
         return _as_nested_lists(array)
     if isinstance(kind, pa.BaseExtensionType):
         return _unwrapped(array.storage.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else array.storage)
@@ -145,8 +158,8 @@ def value_sizes(array: Any) -> Any:
         return lengths * inner if isinstance(inner, int) else np.diff(starts_of(inner)[starts_of(lengths)])
     if pa.types.is_struct(kind):
         return sum(map(value_sizes, array.flatten()))
-    if kind in (pa.string_view(), pa.binary_view()):
+    if str(kind) in ("string_view", "binary_view"):
         return 8 + np.frombuffer(array.buffers()[1], np.int32)[::4][array.offset :][: len(array)].astype(np.int64)
-    if kind in _TEXT or kind in _BINARY:
+    if str(kind) in _TEXT + _BINARY:
         return 8 + pc.binary_length(array).fill_null(0).to_numpy().astype(np.int64)
     return kind.byte_width if pa.types.is_fixed_size_binary(kind) else 4

@@ -140,7 +140,7 @@ def _fitting(cells: Any, readings: list[Reading]) -> list[Reading]:
 
     def all_match(cell: str) -> bool:
         if len(cells) < _MANY_CELLS:
-            return bool(re.fullmatch(rf"(?:(?:{cell})\n)*+", text[0].as_py() + "\n", re.ASCII))
+            return all(map(re.compile(cell, re.ASCII).fullmatch, text[0].as_py().split("\n")))
         return bool(pc.match_substring_regex(text, rf"^(?:{cell})(?:\n(?:{cell}))*$").true_count)
 
     if INT in readings and all_match(_SMALL_INTEGER):

@@ -6,7 +6,9 @@ import os
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.format import checksums, durable

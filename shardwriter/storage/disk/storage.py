@@ -8,7 +8,9 @@ import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
+
+from typing_extensions import Self
 
 from shardwriter.format import durable
 from shardwriter.storage.interface import Stamp, Storage

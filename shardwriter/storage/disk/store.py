@@ -1,6 +1,7 @@
 """A dataset's place on a disk. Its version folder appears, or is replaced, whole and in one step."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.disk.storage import DiskStorage
 from shardwriter.storage.interface import Stamp
 from shardwriter.storage.lock import build_lock
+from shardwriter.storage.mounts import needed_to
 from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, is_named_like_output, require_free
 from shardwriter.storage.store import Store
 
@@ -78,8 +80,19 @@ class DiskStore(Store):
         self.staged.mkdir(parents=True, exist_ok=True)
         self.scratch.mkdir(parents=True, exist_ok=True)
         for folder in (self._work, *self._work.parents[:3], self.scratch.parent):
-            with contextlib.suppress(PermissionError):
+            with needed_to("sync a folder", folder), contextlib.suppress(PermissionError):
                 durable.sync(folder)
+        self._try_renaming()
+
+    def _try_renaming(self) -> None:
+        """Publishing will need it, and should not be the first to find out."""
+        before, after = self._work / "probe", self._work / "renamed-probe"
+        shutil.rmtree(after, ignore_errors=True)
+        before.mkdir(exist_ok=True)
+        (before / "file").touch()
+        with needed_to("rename a folder", self._folder.parent):
+            before.rename(after)
+        shutil.rmtree(after)
 
     def carry_over(self, name: str) -> None:
         (self.staged / name).parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +115,7 @@ class DiskStore(Store):
         if keep:
             kept.keep_published(self.place, built, checksums.build_id(digests))
         self._link_foreign(foreign)
+        self._remove(self._replaced)
         durable.replace_file(self._built_names, json.dumps(sorted({*built, *digests, checksums.NAME})))
         durable.replace_file(self._intent, _identity(self.staged) or "")
         self.recover()
@@ -134,12 +148,27 @@ class DiskStore(Store):
             if not self._folder.exists():
                 durable.rename(self.staged, self._folder)
             elif not durable.exchange(self.staged, self._folder):
-                durable.rename(self._folder, self._replaced)
+                self._set_aside()
                 durable.rename(self.staged, self._folder)
         for old in (self.staged, self._replaced):
             if old.is_dir() and not old.is_symlink() and self._built_names.exists():
                 self._move_foreign(old, set(json.loads(self._built_names.read_bytes())))
         self.discard_work()
+
+    def _set_aside(self) -> None:
+        """A folder of a lower layer of overlayfs, as in a Docker image, can't be renamed. It is emptied instead."""
+        if not self._replaced.exists():
+            try:
+                return durable.rename(self._folder, self._replaced)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+        self._replaced.mkdir(exist_ok=True)
+        (self._folder / INFO_NAME).unlink(missing_ok=True)  # First, so that no reader takes the rest for a dataset.
+        for name in _entries(self._folder) - set(json.loads(self._built_names.read_bytes())):
+            (self._replaced / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self._folder / name, self._replaced / name)
+        return shutil.rmtree(self._folder)
 
     def _move_foreign(self, old: Path, built: set[str]) -> None:
         """Bring over what was not linked, or was written since, before `old` is deleted. `built` is of both builds."""
@@ -164,8 +193,17 @@ class DiskStore(Store):
 
     def discard_work(self) -> None:
         # The intent goes last: until then, no run takes what is left of the old dataset for its own work.
-        for folder in (self.scratch, self.staged, self._replaced, self._work):
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._remove(self.staged)
+        self._remove(self._replaced)
+        shutil.rmtree(self._work, ignore_errors=True)
+
+    def _remove(self, folder: Path) -> None:
+        """On NFS, a file that a reader holds open can't be deleted. What stays gets a name that no run will need."""
+        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            if folder.exists():
+                folder.rename(self._work / f"in-use-{os.urandom(6).hex()}")
 
 
 def _entries(root: Path) -> set[str]:

@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from shardwriter.format.checksums import sha256_of
 from shardwriter.storage.gcs.client import call, last_headers

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+
+from typing_extensions import Self
 
 from shardwriter.errors import DamageError, ShardwriterError, UsageError
 from shardwriter.format import checksums

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, ClassVar, NamedTuple, Self
+from typing import IO, ClassVar, NamedTuple
+
+from typing_extensions import Self
 
 from shardwriter.storage.interface import Answer, Item, Stamp, Storage
 from shardwriter.storage.object_store.files import FIRST_BLOCK, Content, open_object
@@ -86,7 +88,13 @@ class ObjectStorage(Storage):
 
     def is_file(self) -> bool:
         """By a listing, since the answer to a HEAD doesn't tell a missing bucket from a missing object."""
-        return bool(self.key) and self._first_key(self.key) == self.key
+        try:
+            return bool(self.key) and self._first_key(self.key) == self.key
+        except ObjectStoreError as error:
+            if error.status != 403:
+                raise
+        # A role that is limited to the folder `logs/` may not list `logs`.
+        return not self.is_dir() and self.stamp() is not None
 
     def is_dir(self) -> bool:
         return self._first_key(self.prefix) is not None or not self.key

@@ -5,7 +5,9 @@ import hashlib
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from shardwriter.storage.interface import Stamp
 from shardwriter.storage.object_store.files import Content, checked_content

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from shardwriter.storage.object_store.retry import unless_absent
+from shardwriter.storage.object_store.retry import ObjectStoreError, unless_absent
 from shardwriter.storage.object_store.storage import TOKEN, ObjectStorage
 from shardwriter.storage.object_store.uploads import Upload, Uploads, lost_error
 from shardwriter.storage.ownership import is_named_like_output
@@ -50,16 +50,24 @@ class S3Uploads(Uploads):
         return self._whole_parts(upload) is not None
 
     def commit(self, upload: Upload, replaces: str) -> None:
-        """It needs no condition: a run that takes the lease aborts the uploads of the one that lost it."""
+        """A run that takes the lease aborts the uploads of the one that lost it, but MinIO does not list them all."""
         if etags := self._whole_parts(upload):
             parts = [{"PartNumber": number, "ETag": etag} for number, etag in enumerate(etags, 1)]
-            self._request("complete_multipart_upload", upload.name, upload.id, MultipartUpload={"Parts": parts})
+            condition = {"IfMatch": f'"{replaces}"'} if replaces else {"IfNoneMatch": "*"}
+            try:
+                self._request(
+                    "complete_multipart_upload", upload.name, upload.id, MultipartUpload={"Parts": parts}, **condition
+                )
+            except ObjectStoreError as error:
+                if not error.unmet:
+                    raise
 
     def send(self, name: str, path: Path) -> None:
         """Parts that an earlier run sent are not sent again."""
         place, upload = self._folder / name, self.by_name.get(name)
         stored = self._stored_parts(upload) if upload else None
         if upload is None or stored is None:
+            self._discard_others_at(place.key)  # MinIO lists open uploads only by their whole key.
             token, stored = os.urandom(16).hex(), {}
             created = request("create_multipart_upload", place.bucket, Key=place.key, Metadata={TOKEN: token})
             upload = Upload(name, created["UploadId"], token)
@@ -95,9 +103,12 @@ class S3Uploads(Uploads):
         return str(response["ETag"])
 
     def discard_others(self) -> None:
+        self._discard_others_at(self._folder.prefix)
+
+    def _discard_others_at(self, prefix: str) -> None:
         """A user may be uploading a file of their own to this folder, so only names like a dataset's are touched."""
-        ours, folder = {upload.id for upload in self.by_name.values()}, self._folder
-        found = listed("list_multipart_uploads", folder.bucket, "Uploads", Prefix=folder.prefix)
+        ours, folder = {upload.id for upload in list(self.by_name.values())}, self._folder
+        found = listed("list_multipart_uploads", folder.bucket, "Uploads", Prefix=prefix)
         others = [(each["Key"].removeprefix(folder.prefix), each["UploadId"]) for each in found]
         abandoned = [(name, each) for name, each in others if each not in ours and is_named_like_output(name)]
         folder.map(lambda upload: self._request("abort_multipart_upload", *upload), abandoned)
