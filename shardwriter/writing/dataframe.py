@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwriter.compat.arrow import record_batch
 from shardwriter.engine.source import EncodedBatch, Pair, Skip
 from shardwriter.errors import UsageError
 from shardwriter.writing.calls import Calls, Function
@@ -67,7 +68,7 @@ class FrameItems(Items):
                     return None
             else:
                 return None
-        return encode_columns(kind, pa.record_batch(arrays)) if arrays.keys() == kind.members.keys() else None
+        return encode_columns(kind, record_batch(arrays)) if arrays.keys() == kind.members.keys() else None
 
 
 class _Blocks(Calls):

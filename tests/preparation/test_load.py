@@ -35,7 +35,8 @@ def test_load_builds_an_imported_builder_once_and_gives_what_tfds_gives(tmp_path
             assert sorted(each["n"] for each in tfds.as_numpy(ours)) == [0, 10, 20, 30, 40, 50]
             assert info.splits["train"].num_examples == 6
         # TensorFlow has run by now, so this build starts in a fresh process, which has not imported the builder.
-        assert shardwriter.prepare("toy:1.0.0", data_dir="data", manual_dir="raw", builder_kwargs={"scale": 2}).status == "built"
+        again = shardwriter.prepare("toy:1.0.0", data_dir="data", manual_dir="raw", builder_kwargs={"scale": 2})
+        assert again.status == "built"
         assert sorted(each["n"] for each in tfds.as_numpy(shardwriter.load("toy", **arguments))) == [0, 2, 4, 6, 8, 10]
         """,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardwriter.compat.arrow import TENSOR_TYPE
 from shardwriter.errors import BuildError
 from shardwriter.packing.settings import Settings
 from shardwriter.packing.tables import arrow_types, hf_features
@@ -117,7 +118,7 @@ def small_parts(data: Any) -> Iterator[Any]:
 
 
 def _about_type(field: Any) -> str | None:
-    if isinstance(field.type, pa.FixedShapeTensorType) and not arrow_types.has_clear_axes(field.type):
+    if isinstance(field.type, TENSOR_TYPE) and not arrow_types.has_clear_axes(field.type):
         return f"The column {field.name!r} is stored flat, since the order of its axes is unclear. Save it in C order."
     name = (
         getattr(field.type, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwriter.codec.slices import starts_of
+from shardwriter.compat.arrow import TENSOR_TYPE, VERSION
 from shardwriter.packing.tables.times import times_as_text
 from shardwriter.writing.values import kinds, limits
 from shardwriter.writing.values.kinds import Unstorable, ValueType
@@ -20,7 +21,6 @@ _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 # An older pyarrow lacks some of these types, and so never gives them.
 _LIST_CLASSES = "ListType", "LargeListType", "FixedSizeListType", "ListViewType", "LargeListViewType"
 _LISTS = tuple(getattr(pa, name) for name in _LIST_CLASSES if hasattr(pa, name))
-TENSOR = getattr(pa, "FixedShapeTensorType", ())
 _TEXT, _BINARY = ("string", "large_string", "string_view"), ("binary", "large_binary", "binary_view")
 
 
@@ -35,7 +35,7 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
     try:
         return _simplified(_unwrapped(array), coarse and _unwrapped(coarse), depth)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-        if int(pa.__version__.partition(".")[0]) >= _KNOWN_TO_CONVERT_ALL:
+        if VERSION >= _KNOWN_TO_CONVERT_ALL:
             raise
         raise Unstorable(
             f"pyarrow {pa.__version__} can't convert {array.type} ({error}). Install {_KNOWN_TO_CONVERT_ALL} or later."
@@ -63,7 +63,7 @@ def _simplified(array: Any, coarse: Any, depth: int) -> Any:
 
 def _unwrapped(array: Any) -> Any:
     kind = array.type
-    if isinstance(kind, TENSOR) and has_clear_axes(kind):
+    if isinstance(kind, TENSOR_TYPE) and has_clear_axes(kind):
         return _as_nested_lists(array)
     if isinstance(kind, pa.BaseExtensionType):
         return _unwrapped(array.storage.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else array.storage)

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwriter.changes.digest import digest_bytes
+from shardwriter.compat.arrow import with_column
 from shardwriter.units import MIB
 
 # A batch is a task, so these cut the work.
@@ -55,7 +56,7 @@ class Batch:
             for row, value in zip(self.data, values, strict=True):
                 row.setdefault(name, value)
         elif not self._has(name):
-            self.data = self.data.append_column(name, pa.array(values))
+            self.data = with_column(self.data, name, pa.array(values))
 
     def add_file_name(self, root: str) -> None:
         name = os.fsencode(self.path.removeprefix(root)).decode(errors="backslashreplace")

@@ -16,6 +16,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from shardwriter.codec.faults import shown
+from shardwriter.compat.arrow import record_batch
 from shardwriter.errors import BuildError
 from shardwriter.packing.tables.batch import BATCH_BYTES, Batch
 from shardwriter.packing.tables.cells import stripped
@@ -135,7 +136,7 @@ def _read_tidy(path: str, block: Block) -> Batch | None:
         quotes, ends = _quotes(text, shape), np.flatnonzero(_is_line_end(text))
         last_lines = np.flatnonzero(quotes.searchsorted(ends, "right") % 2 == 0)
         lines = (block.lines.start + np.append(0, last_lines[:-1] + 1)).tolist()
-    return Batch(path, lines, pa.record_batch(named))
+    return Batch(path, lines, record_batch(named))
 
 
 def _has_empty_row_or_header(columns: dict[str, Any]) -> bool:
@@ -183,7 +184,7 @@ def _read_by_rows(path: str, block: Block, may_skip: int) -> Batch:
             columns[name] = pa.array(cells, pa.string())
         elif "".join(cells).strip():
             raise BuildError(f"{path}: column {at + 1} has no name. Name it, or give --header-line N.")
-    return Batch(path, numbers, pa.record_batch(columns) if rows else [], faults)
+    return Batch(path, numbers, record_batch(columns) if rows else [], faults)
 
 
 def _fault(row: list[str], names: list[str]) -> str:

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from shardwriter.codec.faults import shown
+from shardwriter.compat.arrow import record_batch
 from shardwriter.errors import BuildError
 from shardwriter.packing.settings import Settings
 from shardwriter.packing.tables.batch import Batch
@@ -106,7 +105,7 @@ class Delimited(Reader):
 
     def typed(self, data: Any) -> Any:
         columns = zip(data.schema.names, data.columns, strict=True)
-        return pa.record_batch(
+        return record_batch(
             {name: reading.parse(cells) if (reading := self._readings.get(name)) else cells for name, cells in columns}
         )
 

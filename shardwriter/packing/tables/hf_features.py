@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwriter.compat.arrow import with_column
 from shardwriter.packing.listing import class_name
 from shardwriter.packing.tables.arrow_types import change_leaf
 from shardwriter.writing.values import kinds
@@ -67,7 +68,7 @@ def with_class_names(data: Any, classes: Classes) -> Any:
     """Names in place of numbers, so that files whose classes are in different orders still agree."""
     for path, names in classes.items():
         column = change_leaf(data[path[0]], path[1:], functools.partial(_named, path, names))
-        data = data.set_column(data.schema.names.index(path[0]), path[0], column)
+        data = with_column(data, path[0], column)
     return data
 
 

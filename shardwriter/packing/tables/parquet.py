@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from shardwriter.compat.arrow import CHECKING_PAGES
 from shardwriter.packing.tables import arrow_types
 from shardwriter.packing.tables.arrow import SchemaReader
 from shardwriter.packing.tables.batch import BATCH_BYTES, BATCH_ROWS, Batch
@@ -66,7 +67,7 @@ class Parquet(SchemaReader):
                 metadata=metadata,
                 buffer_size=BATCH_BYTES,
                 pre_buffer=False,
-                page_checksum_verification=True,
+                **CHECKING_PAGES,
             )
             groups = chunk.groups or range(metadata.num_row_groups)
             steps = (step for group in groups for step in _gathered(_steps(opener, group)))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.codec.slices import Starts, starts_of
+from shardwriter.compat.arrow import with_column
 from shardwriter.engine.keys import as_array
 from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks
 from shardwriter.errors import BuildError
@@ -88,7 +89,7 @@ class Rows(Source, Tasks):
             for column in self.columns:
                 if column.name in data.schema.names and column.wanted != "drop":
                     cast = column.cast_array(data[column.name], batch.path)
-                    data = data.set_column(data.schema.names.index(column.name), column.name, cast)
+                    data = with_column(data, column.name, cast)
         except Unstorable:
             return None
         return encode_columns(self.kind, data)

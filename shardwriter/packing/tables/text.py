@@ -7,6 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from shardwriter.compat.arrow import record_batch
 from shardwriter.engine.faults import is_fault_of_input
 from shardwriter.errors import BuildError
 from shardwriter.packing.tables.arrow import ArrowReader
@@ -63,7 +64,7 @@ class TextLines(ArrowReader):
         first, block = chunk
         _require_text(path, block)
         lines = block.split("\n")[:-1]
-        batch = Batch(path, range(first, first + len(lines)), pa.record_batch({"text": pa.array(lines, pa.string())}))
+        batch = Batch(path, range(first, first + len(lines)), record_batch({"text": pa.array(lines, pa.string())}))
         if not all(map(str.strip, lines)):
             batch.warnings.append(f"{path} has blank lines, and each is stored as an example.")
         yield batch
@@ -87,7 +88,7 @@ class TextFiles(ArrowReader):
                 raise
             yield Batch(path, [], [], [str(error)])
         else:
-            yield Batch(path, [1], pa.record_batch({"text": [text]}))
+            yield Batch(path, [1], record_batch({"text": [text]}))
 
     def complete(self, batch: Batch) -> None:
         batch.add_file_name(self.root)
