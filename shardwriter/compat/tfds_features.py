@@ -48,6 +48,10 @@ def tensor_spec(tensor: Any) -> TensorSpec:
     return TensorSpec(dtype, tensor._serialized_shape, tensor._encoding.value, optional, tensor._dynamic_shape)
 
 
+def is_unencoded(tensor: Any) -> bool:
+    return bool(tensor._encoding.value == "none")
+
+
 def sequence_length(sequence: Any) -> int | None:
     length: int | None = sequence._length
     return length

@@ -1,11 +1,10 @@
 """The factory of `pack`: find the source's files, and the packer for their kind."""
 
+import contextlib
 import importlib.metadata
 import os
-import pkgutil
-import re
-from collections.abc import Collection, Mapping
-from typing import Any, cast
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 import xxhash
 
@@ -14,15 +13,13 @@ from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Report
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options
-from shardwriter.packing.formats import FORMATS, JSON, LAYOUT, Format, kind_of_name
-from shardwriter.packing.listing import LeftOut, Listing, by_split
+from shardwriter.packing.plan import Plan, plan_for
 from shardwriter.packing.settings import Packer, Settings, Survey
 from shardwriter.writing.own_dataset import OwnDatasetFactory
 from shardwriter.writing.split_names import require_split_name
 from shardwriter.writing.values import files
-from shardwriter.writing.values.files import File
 
-_IN_A_DATASET = re.compile(r"/[0-9]+\.[0-9]+\.[0-9]+[^/]*/")
+_MOST_QUESTIONS = 20
 
 
 class PackFactory(OwnDatasetFactory):
@@ -32,7 +29,7 @@ class PackFactory(OwnDatasetFactory):
         super().__init__(name, settings.shuffle)
         self._settings = settings
         self._packer: Packer | None = None
-        self._listings: list[Listing] = []
+        self._plan: Plan | None = None
         self._places: list[tuple[str | None, str]] = []
         for split, places in source.items() if isinstance(source, Mapping) else [(None, source)]:
             for place in [places] if isinstance(places, str | os.PathLike) else places:
@@ -50,10 +47,12 @@ class PackFactory(OwnDatasetFactory):
         return digest_bytes(ascii(self._settings.given()).encode())
 
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
-        self._packer = self._packer or self._find_packer(leave_out)
+        plan = self._plan = self._plan or plan_for(self._places, self._settings, leave_out)
+        with self._asking_too():
+            self._packer = self._packer or plan.packer(self._settings)
         self.has_partial_source = self._packer.has_partial_source
-        digest = xxhash.xxh3_128(ascii(self._places).encode())
-        listed = (file for each in self._listings for file in each.files)
+        digest = xxhash.xxh3_128(ascii([self._places, plan.questions]).encode())
+        listed = (file for each in plan.listings for file in each.files)
         for path, size, version in self._packer.input_files(listed):
             if path not in leave_out:
                 digest.update(f"{path}\0{size}\0{version}\0".encode(errors="surrogatepass"))
@@ -61,106 +60,42 @@ class PackFactory(OwnDatasetFactory):
 
     def prepare(self, options: Options, report: Report) -> tuple[Any, dict[str, Any]]:
         def surveyed() -> Packer:
-            assert self._packer
-            self._packer.survey(Survey(self.scratch, report, options.skip_bad, self.executor))
+            assert self._packer and self._plan
+            with self._asking_too():
+                self._packer.survey(Survey(self.scratch, report, options.skip_bad, self.executor))
+            if questions := self._plan.questions + self._packer.questions:
+                raise _asking(questions)
             return self._packer
 
+        assert self._plan
         self._packer = self.findings(surveyed)
+        report(Message(self._plan.describe(self._packer)))
         for warning in self._packer.warnings:
             report(Message(warning, warning=True))
         return self._packer.splits(self.scratch, report)
 
+    @contextlib.contextmanager
+    def _asking_too(self) -> Iterator[None]:
+        """An error may come of a reading that was only tried, so the open questions go with it."""
+        try:
+            yield
+        except (BuildError, UsageError) as error:
+            questions = [
+                *(self._plan.questions if self._plan else ()),
+                *(self._packer.questions if self._packer else ()),
+            ]
+            if questions:
+                raise _asking([*questions, str(error)]) from None
+            raise
+
     def documentation(self) -> dict[str, Any]:
         return self._packer.documentation() if self._packer else {}
 
-    def _find_packer(self, leave_out: Collection[str]) -> Packer:
-        listings = [Listing.of(split, place, leave_out) for split, place in self._places]
-        chosen = self._settings.source_format
-        format = FORMATS[chosen] if chosen else _recognise(listings, self._settings)
-        left_out = LeftOut()
-        self._listings = [_narrowed(each, format, bool(chosen), left_out) for each in listings]
-        hidden = _among_our_folders(listings, format, leave_out)
-        if not any(each.files for each in self._listings):
-            names = f"Its files' names end in {', '.join(format.suffixes)}."
-            raise BuildError(f"The source holds no {format.name}. {' '.join(hidden) or names}")
-        packer: Packer = _load(format.packer)(self._listings, self._settings)
-        others = [
-            key for key, other in FORMATS.items() if other.is_guessed and other.suffixes and _is_among(other, listings)
-        ]
-        others = [key for key in others if FORMATS[key].suffixes != format.suffixes and not chosen]
-        advice = f"To pack those, give --source-format {' or '.join(others)}." if others else ""
-        packer.warnings += left_out.warning(f"Left out, as not {format.name}", advice) + hidden
-        packer.warnings += [warning for each in listings for warning in each.warnings]
-        return packer
 
-
-def _load(name: str) -> Any:
-    return pkgutil.resolve_name(f"shardwriter.packing.{name}")
-
-
-def _narrowed(listing: Listing, format: Format, is_chosen: bool, left_out: LeftOut) -> Listing:
-    """A file that is given by name, with its format, may be called anything."""
-    if not format.suffixes or (is_chosen and not listing.is_folder):
-        return listing
-    taken = {kind for kind, path in listing.one_of_each.items() if format.takes(path, listing.is_folder)}
-    if len(taken) == len(listing.one_of_each):
-        return listing
-
-    def is_taken(file: File) -> bool:
-        if not (found := kind_of_name(file.path) in taken):
-            left_out.add(file)
-        return found
-
-    return listing.only(filter(is_taken, listing.files))
-
-
-def _among_our_folders(listings: list[Listing], format: Format, ours: Collection[str]) -> list[str]:
-    """A warning, if the user's own files lie in a folder that is passed over because the build writes there."""
-    for folder in sorted(ours):
-        if any(folder.startswith(each.place.rstrip("/") + "/") for each in listings) and files.is_folder(folder):
-            for file in files.below(folder, ours):
-                if format.has(file.path, True) and not _IN_A_DATASET.search(file.path, len(folder)):
-                    return [
-                        f"Left out, since the build keeps its own files in {folder}: {file.path} and any like it. "
-                        "To pack them, put --data-dir outside the source."
-                    ]
-    return []
-
-
-def _is_among(format: Format, listings: list[Listing]) -> bool:
-    return any(format.has(path, each.is_folder) for each in listings for path in each.one_of_each.values())
-
-
-def _recognise(listings: list[Listing], settings: Settings) -> Format:
-    found = [
-        format
-        for format in FORMATS.values()
-        if format.is_guessed
-        and _is_among(format, listings)
-        and (not format.confirm or _load(format.confirm)(listings, settings))
-    ]
-    if not found:
-        raise BuildError(f"The source holds no files of a known format. Give --source-format: {', '.join(FORMATS)}.")
-    in_folders = all(each.is_folder for each in listings)
-    # Files that are given by name were all meant, so among them only the last rank gives way.
-    rank = max(min(format.rank for format in found), LAYOUT if in_folders else JSON)
-    first = [format for format in found if format.rank == LAYOUT][:1] or [each for each in found if each.rank <= rank]
-    if FORMATS["images"] in first and not in_folders:
-        raise UsageError("Give the folder that holds the images, not the image files.")
-    if len(first) > 1:
-        raise BuildError(
-            f"The source mixes {' and '.join(sorted(format.name for format in first))}. "
-            "Give files of one kind, or choose one with --source-format."
-        )
-    return first[0]
-
-
-def json_files(listings: list[Listing], settings: Settings) -> Packer:
-    """A .json file is a table if it starts with an array, or if one object ends a line and the next one follows."""
-    with files.open_unzipped(next(file.path for each in listings for file in each.files)) as file:
-        start = file.read(1 << 22)
-    if re.search(rb"\}[ \t]*[\r\n]\s*\{", start) or start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"["):
-        return cast(Packer, _load(FORMATS["jsonl"].packer)(listings, settings))
-    from shardwriter.packing.coco.packer import Coco
-
-    return Coco(by_split(listings), settings)
+def _asking(questions: list[str]) -> BuildError:
+    distinct = list(dict.fromkeys(questions))
+    if len(distinct) == 1:
+        return BuildError(distinct[0])
+    more = [f"And {len(distinct) - _MOST_QUESTIONS:,} more."] if len(distinct) > _MOST_QUESTIONS else []
+    listed = [f"- {question}" for question in distinct[:_MOST_QUESTIONS]]
+    return BuildError("\n".join(["The source can be read in more than one way:", *listed, *more]))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from shardwriter.writing.values import suffixes
 from shardwriter.writing.values.suffixes import COMPRESSIONS, suffix_of
 
-# Labels, notes and metadata often lie beside the data. Where a folder holds several formats, the lowest rank is packed.
+# Labels, notes and metadata often lie beside the data. Where a folder holds several formats, the lowest rank is taken
+# for the data, and `left_out` asks if the others may be data too.
 LAYOUT, IMAGES, TABLE, MEDIA, JSON, OTHER = range(6)
 
 
@@ -25,6 +26,12 @@ class Format(NamedTuple):
     pattern: str | None = None  # A regular expression for whole file names that suggest it, whatever their suffix.
     confirm: str | None = None  # If the names suggest the format, this function has the last word.
     is_guessed: bool = True  # False if only --source-format can choose it.
+    column: str = ""  # For media: the kind of a table's column that names such files.
+    unread: tuple[str, ...] = ()  # The suffixes of its kin that can't be read.
+
+    @property
+    def is_media(self) -> bool:
+        return bool(self.column)
 
     def has(self, path: str, in_folder: bool) -> bool:
         suffix = suffix_of(path)
@@ -83,13 +90,35 @@ FORMATS = {
         confirm="tables.formats:has_metadata",
     ),
     # Media
-    "json": Format("COCO", "factory:json_files", JSON, (".json",)),
-    "images": Format("images", "folders.packer:ImageFolder", IMAGES, suffixes.IMAGES, companions=CAPTIONS),
+    "json": Format("JSON or COCO", "json_files:packer_for", JSON, (".json",)),
+    "images": Format(
+        "images",
+        "folders.packer:ImageFolder",
+        IMAGES,
+        suffixes.IMAGES,
+        companions=CAPTIONS,
+        column="image",
+        unread=suffixes.UNREAD_IMAGES,
+    ),
     "audio": Format(
-        "audio", "folders.packer:AudioFolder", MEDIA, suffixes.AUDIO, companions=CAPTIONS, confirm=_NO_TABLE
+        "audio",
+        "folders.packer:AudioFolder",
+        MEDIA,
+        suffixes.AUDIO,
+        column="audio",
+        unread=suffixes.UNREAD_AUDIO,
+        companions=CAPTIONS,
+        confirm=_NO_TABLE,
     ),
     "video": Format(
-        "video", "folders.packer:VideoFolder", MEDIA, suffixes.VIDEO, companions=CAPTIONS, confirm=_NO_TABLE
+        "video",
+        "folders.packer:VideoFolder",
+        MEDIA,
+        suffixes.VIDEO,
+        column="video",
+        unread=suffixes.UNREAD_VIDEO,
+        companions=CAPTIONS,
+        confirm=_NO_TABLE,
     ),
     "webdataset": Format("WebDataset tars", "archives.packer:WebDataset", MEDIA, (".tar", ".tgz")),
 }

@@ -3,10 +3,11 @@
 import abc
 import codecs
 import dataclasses
+import fnmatch
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,9 @@ if TYPE_CHECKING:  # `--help` imports this module, and must not wait for NumPy o
 
 Place = str | os.PathLike[str]
 
+BOX_FORMATS = tuple(each + scale for scale in ("", "-relative") for each in ("xywh", "xyxy", "cxcywh"))
+IMAGE_OPTIONS = ("max_side", "jpeg_quality", "image_bits", "background", "palette", "exif_orientation")
+_NOT_IN_RECORDS = ("--shuffle", "--holdout", "--exclude", "--partial", "--subset")
 COLUMN_KINDS = ("text", "int", "float", "bool", "label", "image", "audio", "video", "raw", "drop")
 
 
@@ -59,7 +63,17 @@ def _absolute(place: Place) -> str:
 def _slices(given: str | Iterable[str] | Mapping[str, str]) -> tuple[str, ...]:
     if isinstance(given, Mapping):
         return tuple(f"{name}={text}" for name, text in given.items())
+    return _texts(given)
+
+
+def _texts(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(dict.fromkeys(map(str, given)))
+
+
+def _labels(given: Place | Iterable[str]) -> tuple[str, ...]:
+    from shardwriter.packing.classes import read_labels
+
+    return read_labels(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +98,23 @@ class Settings:
         parse=_slices,
         takes=str | Iterable[str] | Mapping[str, str] | None,
     )
+    exclude: tuple[str, ...] = option(
+        list,
+        "Leave out files and folders whose name, or path below the source, matches. Repeatable.",
+        metavar="PATTERN",
+        default=(),
+        parse=_texts,
+        takes=str | Iterable[str] | None,
+    )
+    partial: bool = option(bool, "Pack numbered shards although some are missing, and record the result as partial.")
+    subset: str | None = option(str, "Of a Hugging Face repository whose card declares several.", metavar="NAME")
+    labels: tuple[str, ...] | None = option(
+        str,
+        "The classes' names, one a line, in the order of their numbers.",
+        metavar="FILE",
+        parse=_labels,
+        takes=Place | Iterable[str] | None,
+    )
     images: str | None = option(
         str,
         "Where the files are that a COCO file or a table names.",
@@ -94,6 +125,10 @@ class Settings:
     max_side: int | None = option(int, "Shrink images to at most N pixels a side.")
     jpeg_quality: int | None = option(int, "Store images as JPEG of this quality, from 1 to 100.")
     image_bits: int | None = option(int, "8 or 16 bits a sample. Default: 16 if all images have more than 8.")
+    background: str | None = option(
+        str, "Lay transparent images on white, black or #RRGGBB. keep gives all an alpha channel.", metavar="COLOUR"
+    )
+    palette: str | None = option(("indices", "colours"), "What to store of palette images that may be masks.")
     columns: Mapping[str, str] = option(
         list,
         f"KIND is one of {', '.join(COLUMN_KINDS)}. Repeatable.",
@@ -107,11 +142,15 @@ class Settings:
     decimal: str | None = option(str, "The decimal mark, . or , where the numbers leave it open.", metavar="CHAR")
     encoding: str | None = option(str, "Of tables and other text files. Default: UTF-8.", metavar="NAME")
     header_line: int | None = option(int, "The line with the columns' names; 0 if there is none.")
+    totals: str | None = option(("drop", "keep"), "What to do with a last row that looks like totals.")
+    time_unit: str | None = option(("s", "ms", "us", "ns"), "Store durations in this unit. Default: the files' own.")
+    key_ends: str | None = option(("first-dot", "last-dot"), "Where a tar member's suffix starts. Default: first-dot.")
+    box_format: str | None = option(BOX_FORMATS, "The four numbers of a COCO bbox. Default: xywh, in pixels.")
     masks: bool = option(bool, "Store each COCO object's segmentation as a mask.")
     keypoints: bool = option(bool, "Store each COCO object's keypoints.")
     exif_orientation: str | None = option(
         str,
-        "apply if COCO boxes were drawn on photos turned upright, ignore if on the pixels as stored.",
+        "Turn photos upright by their tag, or leave the pixels as stored. Default: apply, or as COCO's sizes show.",
         metavar="apply|ignore",
     )
     source_format: str | None = option(
@@ -136,6 +175,12 @@ class Settings:
             raise UsageError(f"--source-format must be one of {', '.join(FORMATS)}, not {self.source_format!r}.")
         if self.exif_orientation not in (None, "apply", "ignore"):
             raise UsageError(f"--exif-orientation must be apply or ignore, not {self.exif_orientation!r}.")
+        for field in dataclasses.fields(self):
+            if isinstance(choices := field.metadata["kind"], tuple) and getattr(self, field.name) not in (
+                None,
+                *choices,
+            ):
+                raise UsageError(f"{flag_of(field)} must be one of {', '.join(choices)}.")
         _ = self.dialect, self.image_options  # Each checks its own values.
 
     @functools.cached_property
@@ -144,7 +189,20 @@ class Settings:
 
     @functools.cached_property
     def image_options(self) -> ImageOptions:
-        return ImageOptions(self.max_side, self.jpeg_quality, photos=True, bits=self.image_bits)
+        return ImageOptions(
+            self.max_side,
+            self.jpeg_quality,
+            photos=True,
+            bits=self.image_bits,
+            upright=self.exif_orientation != "ignore",
+            background=self.background,
+            palette=self.palette,
+        )
+
+    def excludes(self, name: str) -> bool:
+        """`name` is a path below the source."""
+        patterns = (each.removeprefix("./").rstrip("/") for each in self.exclude)
+        return any(fnmatch.fnmatchcase(f"/{name}/", f"*/{each}/*") for each in patterns)
 
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults, by flag."""
@@ -153,11 +211,14 @@ class Settings:
 
     def identity(self) -> str:
         """The options that can change a record. Those that only decide its split and place are left out."""
-        return ascii({flag: value for flag, value in self.given().items() if flag not in ("--shuffle", "--holdout")})
+        return ascii({flag: value for flag, value in self.given().items() if flag not in _NOT_IN_RECORDS})
 
     def refuse_all_but(self, used: Iterable[str], source: str) -> None:
         """An option that would do nothing is a mistake that the user should hear of. `used` has flags' names."""
-        allowed = {f"--{name.replace('_', '-')}" for name in (*used, "shuffle", "holdout", "source_format")}
+        allowed = {
+            f"--{name.replace('_', '-')}"
+            for name in (*used, "shuffle", "holdout", "source_format", "exclude", "partial", "subset")
+        }
         if unused := self.given().keys() - allowed:
             raise UsageError(f"{min(unused)} does not apply to {source}. Leave it out.")
 
@@ -177,7 +238,20 @@ class Packer(abc.ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.warnings: list[str] = []
+        self.warnings: list[str] = []  # about data that is right under every reading
+        self.questions: list[str] = []  # Each names two readings, and the option that chooses. Any stops the build.
+        self.split_sizes: dict[str, str] = {}  # for the plan, such as "3 files"
+        self.classes: Sequence[str] = ()
+
+    def settle_classes(self, by_split: Mapping[str, Collection[str]]) -> dict[str, str]:
+        """Sets `classes`. Gives the class of each name that --labels spells otherwise."""
+        from shardwriter.packing.classes import in_class_order, lookalikes, spellings
+
+        found, labels = set[str]().union(*by_split.values()), self.settings.labels
+        for text, are_apart in () if labels else lookalikes(by_split):
+            (self.warnings if are_apart else self.questions).append(text)
+        self.classes = labels or in_class_order(found)
+        return spellings(found, labels)
 
     @abc.abstractmethod
     def named_files(self) -> Iterable["File"]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.compat.arrow import record_batch
 from shardwriter.engine.source import EncodedBatch, Pair, Skip
 from shardwriter.errors import UsageError
 from shardwriter.writing.calls import Calls, Function
@@ -54,6 +53,7 @@ class FrameItems(Items):
         """The rows as they are, encoded by column. None unless each column is of numbers or text, as `kind` says."""
         import pyarrow as pa
 
+        from shardwriter.compat.arrow import record_batch
         from shardwriter.writing.values.by_column import encode_columns
 
         arrays = {}

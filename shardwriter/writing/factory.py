@@ -22,7 +22,7 @@ from shardwriter.writing.own_dataset import OwnDatasetFactory, keep
 from shardwriter.writing.sample import TypeSample
 from shardwriter.writing.tasks import FunctionTasks
 from shardwriter.writing.values.images import ImageOptions
-from shardwriter.writing.values.kinds import Mixed, Nothing, Unstorable, ValueType, file_name_fields, join, join_all
+from shardwriter.writing.values.kinds import Mixed, Nothing, Unstorable, ValueType, join, join_all
 from shardwriter.writing.values.observe import Observer
 
 _WIDENINGS_BEFORE_A_FULL_LOOK = 3
@@ -52,7 +52,6 @@ class FunctionFactory(OwnDatasetFactory):
         self._observer = Observer(paths_are_files=True, frames_are_images=bool(jpeg_quality))
         self._kind: ValueType = Nothing()
         self._widenings = 0
-        self._warned: set[str] = set()
 
     def declared_code(self, builder: Any) -> list[Dependency]:
         state = walk({"the function": self._function.fn, "setup": self._function.setup}, Depth.WHOLE)
@@ -127,13 +126,6 @@ class FunctionFactory(OwnDatasetFactory):
         self._note(kind)
         storage = layout(kind, self._image_options, self._observer, sources)
         report(Message(describe(storage)))
-        for field in sorted(set(file_name_fields(kind)) - self._warned):
-            self._warned.add(field)
-            text = (
-                f"The field {field!r} is text that names an image or audio file, so the file's content is stored. "
-                "Give a pathlib.Path if you mean that. To store the name, give it as bytes, or declare features=."
-            )
-            report(Message(text, warning=True))
         convert_fitting = storage.convert
 
         def convert(example: Any) -> Any:
@@ -153,10 +145,10 @@ class FunctionFactory(OwnDatasetFactory):
 
     def _note(self, kind: ValueType) -> None:
         """On disk, since a worker finds the wider kind, and the build process or a resumed run needs it."""
-        keep(self.scratch / f"kind-1-{digest_bytes(repr(kind).encode())}.pickle", kind)
+        keep(self.scratch / f"kind-2-{digest_bytes(repr(kind).encode())}.pickle", kind)
 
     def _widest(self) -> ValueType:
-        noted = [pickle.loads(path.read_bytes()) for path in sorted(self.scratch.glob("kind-1-*.pickle"))]
+        noted = [pickle.loads(path.read_bytes()) for path in sorted(self.scratch.glob("kind-2-*.pickle"))]
         try:
             return join_all([self._kind, *noted])
         except Mixed as error:

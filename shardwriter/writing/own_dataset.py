@@ -62,7 +62,7 @@ class OwnDatasetFactory(BuilderFactory):
 
     def findings(self, find: Callable[[], Found]) -> Found:
         """What `find` gives, which is kept for a resumed run and for workers that set the builder up again."""
-        path = self.scratch / "findings-1.pickle"
+        path = self.scratch / "findings-2.pickle"
         if not path.exists():
             keep(path, find())
         found: Found = pickle.loads(path.read_bytes())

@@ -6,9 +6,10 @@ import pickle
 import pytest
 
 from shardwriter.packing.factory import PackFactory
-from shardwriter.packing.listing import Listing, by_split
+from shardwriter.packing.listing import Listing
 from shardwriter.packing.packed_list import PackedList
 from shardwriter.packing.settings import Settings
+from shardwriter.packing.splits import by_split
 from shardwriter.writing.values.files import File
 
 

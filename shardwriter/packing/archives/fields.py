@@ -33,6 +33,7 @@ class Field:
         self.settings = settings
         self.kind: ValueType = kinds.Bytes()
         self.warnings: list[str] = []
+        self.questions: list[str] = []
 
     def is_settled(self) -> bool:
         """Whether no further member can change the type."""
@@ -75,7 +76,7 @@ class _Images(Field):
         self._photos.merge(other._photos)
 
     def finish(self) -> None:
-        self.kind, self.warnings = self._photos.kind, self._photos.warnings
+        self.kind, self.questions = self._photos.kind, list(self._photos.questions(is_beside_other_fields=True))
 
     def value(self, content: Content) -> Any:
         return bytes_of(content) if isinstance(self.kind, kinds.Array) else content

@@ -1,6 +1,8 @@
 """WebDataset tars as a dataset: one example for each sample, and one feature for each suffix."""
 
-from collections.abc import Callable, Iterable, Sequence
+import collections
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,12 @@ from shardwriter.events import Message, Progress, Report
 from shardwriter.packing.archives import tar
 from shardwriter.packing.archives.fields import Field, field_for, is_kept
 from shardwriter.packing.archives.survey import Found, Span, bad_sample, survey_tar
-from shardwriter.packing.listing import Listing, by_split
-from shardwriter.packing.settings import Packer, Settings, Survey
+from shardwriter.packing.listing import Listing
+from shardwriter.packing.settings import IMAGE_OPTIONS, Packer, Settings, Survey
+from shardwriter.packing.splits import by_split
 from shardwriter.runtime.executor import Inline, Job, Lost, Setup
 from shardwriter.sort.orders import Keys
-from shardwriter.units import MIB
+from shardwriter.units import MIB, counted
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.files import File
 from shardwriter.writing.values.layout import describe, layout
@@ -34,7 +37,7 @@ _SAMPLE_BITS = 32  # In a key, the task's number goes above these, and the sampl
 class WebDataset(Packer):
     def __init__(self, listings: Sequence[Listing], settings: Settings) -> None:
         super().__init__(settings)
-        settings.refuse_all_but(["max_side", "jpeg_quality", "image_bits", "encoding", "column"], "WebDataset tars")
+        settings.refuse_all_but([*IMAGE_OPTIONS, "encoding", "column", "key_ends"], "WebDataset tars")
         for name, kind in settings.columns.items():
             if kind not in ("text", "drop"):
                 raise UsageError(f"--column {name}={kind}: a tar's members are decoded by suffix. Give text or drop.")
@@ -59,11 +62,31 @@ class WebDataset(Packer):
         for suffix, field in sorted(found.fields.items()):
             field.finish()
             self.warnings += field.warnings
+            self.questions += field.questions
             if found.uses[suffix]:
                 is_optional = field.kind.optional or found.uses[suffix] < found.counts.total()
                 members[suffix] = replace(field.kind, optional=is_optional)
-        self.warnings += found.left_out.warning("Left out, as a link or without a suffix")
+        self.warnings += found.left_out.warning("Left out, as without a suffix")
+        self.questions += self._questions_about_names(found)
+        self.split_sizes = {name: counted(count, "sample") for name, count in found.counts.items()}
         self._fields, self._kind = found.fields, kinds.Record(members)
+
+    def _questions_about_names(self, found: Found) -> Iterator[str]:
+        total, left_out = found.counts.total(), found.left_out
+        if left_out.count > 1 and 2 * left_out.count >= total:
+            yield f"{left_out.count:,} members such as {left_out.first} have no suffix. Add one, or --exclude them."
+        # Most samples have a suffix such as left.jpg. One that is made of part of a name, such as 15.01.jpg, is rare.
+        dotted = [suffix for suffix in found.uses if "." in suffix.removesuffix(".gz")]
+        rare = sorted(suffix for suffix in dotted if found.uses[suffix] == 1 or 2 * found.uses[suffix] < total)
+        odd = [suffix for suffix in rare if re.search(r"[\d ].*\.", suffix)]
+        ends = collections.Counter(suffix.rpartition(".")[2] for suffix in rare)
+        if not self.settings.key_ends and (
+            len(odd) > (total == 1) or (total > 1 and max(ends.values(), default=0) > 1)
+        ):
+            yield (
+                f"Few samples have the suffix .{(odd or rare)[0]}, so its dots may belong to the name. Give --key-ends "
+                "last-dot if they do, or --key-ends first-dot to follow WebDataset's rule."
+            )
 
     def _read_all(self, survey: Survey) -> Found:
         """Each tar is a job. Their results are merged in order, so that none depends on the workers."""
@@ -105,7 +128,9 @@ class WebDataset(Packer):
     def identity(self) -> str:
         """The features don't tell all: text may be a JSON string's value, or the member as it was written."""
         as_written = sorted(suffix for suffix, field in self._fields.items() if field.is_text)
-        return ascii((self.settings.identity(), self.settings.holdout.shares, self._kind, as_written))
+        return ascii(
+            (self.settings.identity(), self.settings.holdout.shares, self.settings.exclude, self._kind, as_written)
+        )
 
     def example(self, sample: tar.Sample) -> dict[str, Any]:
         if sample.fault:
@@ -142,7 +167,7 @@ class _Spans(Source, Tasks):
     def pairs(self, number: int, skip: Skip) -> Iterable[Pair]:
         (file, start, stop), holdout = self.spans[number], self.packer.settings.holdout
         try:
-            for at, sample in enumerate(tar.samples(file.path, start, stop, self.packer.is_kept)):
+            for at, sample in enumerate(tar.samples(file.path, self.packer.settings, start, stop, self.packer.is_kept)):
                 if holdout.split_of(self.origin, sample.key) != self.split:
                     continue
                 try:

@@ -12,7 +12,7 @@ from shardwriter.packing.listing import LeftOut
 from shardwriter.packing.settings import Settings
 from shardwriter.runtime.executor import HEARTBEAT, Worker
 from shardwriter.units import MIB
-from shardwriter.writing.values import kinds, limits
+from shardwriter.writing.values import files, kinds, limits
 from shardwriter.writing.values.files import File
 
 _TASK_BYTES = 16 * MIB
@@ -66,7 +66,9 @@ class Found:
     def _field(self, suffix: str, path: str) -> Field:
         if suffix not in self.fields:
             if len(self.fields) == limits.FIELDS:
-                raise BuildError(f"{path} has over {limits.FIELDS:,} suffixes. A suffix starts at a name's first dot.")
+                raise BuildError(
+                    f"{path} has over {limits.FIELDS:,} suffixes. If names hold dots, give --key-ends last-dot."
+                )
             self.fields[suffix] = field_for(suffix, self.settings)
         return self.fields[suffix]
 
@@ -77,10 +79,10 @@ def survey_tar(worker: Worker, file: File, origin: str, settings: Settings, may_
     def leave_out(name: str) -> None:
         found.left_out.add(file._replace(path=f"{name} in {file.path}"))
 
-    found, start = Found(settings), 0 if tar.is_seekable(file.path) else None
+    found, start = Found(settings), None if files.is_compressed(file.path) else 0
     seen: dict[str, frozenset[str]] = {}
     try:
-        for sample in tar.samples(file.path, start, None, found.has_news, leave_out):
+        for sample in tar.samples(file.path, settings, start, None, found.has_news, leave_out):
             worker.flags[HEARTBEAT] += 1
             _require_together(file, sample, seen)
             if start is not None and sample.offset - start >= _TASK_BYTES:

@@ -1,11 +1,11 @@
 """One image and its annotations as an example."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from tensorflow_datasets import features
 
 from shardwriter.codec.png import encode_pngs
@@ -17,7 +17,6 @@ from shardwriter.writing.values.kinds import Picture, Unstorable
 from shardwriter.writing.values.media_files import content_of, open_content
 
 _JPEG_TAGS_WITHIN = 1 << 16
-_SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Examples:
     text_ids: bool
     has_angles: bool
     keypoints: int  # of the object that has most
+    has_captions: bool
+    lacks_masks: bool  # for some objects
 
     def fields(self) -> dict[str, tuple[Any, str]]:
         """Each one's feature, and its description."""
@@ -38,11 +39,14 @@ class Examples:
             members["angle"] = np.float32
         if self.settings.masks:
             members["mask"] = features.Image(shape=(None, None, 1), encoding_format="png")
+        if self.lacks_masks:
+            members["mask_present"] = np.bool_
         if self.keypoints:
             members["keypoints"] = features.Tensor(shape=(self.keypoints, 3), dtype=np.float32)
         *most, last = members
         words = f"list of {', '.join(most)} and {last}, {len(self.classes):,} classes"
-        return {
+        captions = {"captions": (features.Sequence(features.Text()), "list of text")} if self.has_captions else {}
+        return captions | {
             "file_name": (features.Text(), "text"),
             "image": (image.feature, image.words),
             "image_id": (features.Text(), "text") if self.text_ids else (np.int64, "int64"),
@@ -54,24 +58,26 @@ class Examples:
         content, options = content_of(path), self.settings.image_options
         with open_content(content) as file, images.opened(file, path) as picture:
             is_turned = self._must_turn(picture, image, path)
-            swaps = is_turned and _orientation(picture) in _SIDEWAYS
+            swaps = is_turned and images.orientation_of(picture) in images.SIDEWAYS
             size = (picture.height, picture.width) if swaps else picture.size
-            upright = self._upright(picture, path) if is_turned else None
-        stored = upright or images.from_file(content, self.picture, options, path)
+        stored = images.from_file(content, self.picture, replace(options, upright=is_turned), path)
         annotated = (image.width, image.height) if image.width and image.height else size
         size = images.shrunk_size(size, options.max_side)
         objects = [self._object(box, annotated, size, path) for box in image.boxes]
         image_id = str(image.id) if self.text_ids else image.id
-        return {"file_name": image.name, "image": stored, "image_id": image_id, "objects": objects}
+        captions: dict[str, Any] = {"captions": image.captions} if self.has_captions else {}
+        return captions | {"file_name": image.name, "image": stored, "image_id": image_id, "objects": objects}
 
     def _must_turn(self, picture: Image.Image, image: Annotated, path: str) -> bool:
         """TensorFlow does not turn a photo by its tag, so one that was annotated upright is stored upright."""
         wanted = self.settings.exif_orientation
         as_stored = _fits(picture.size, image)
+        if not image.boxes and not wanted:  # Nothing refers to the stored pixels.
+            return True
         if as_stored and wanted != "apply":
             return False
-        orientation = _orientation(picture) if wanted != "ignore" else None
-        if orientation and _fits(picture.size[::-1] if orientation in _SIDEWAYS else picture.size, image):
+        orientation = images.orientation_of(picture) if wanted != "ignore" else None
+        if orientation and _fits(picture.size[::-1] if orientation in images.SIDEWAYS else picture.size, image):
             return True
         if as_stored and not orientation:
             return False
@@ -79,13 +85,6 @@ class Examples:
         raise Unstorable(
             f"{path} is {size}, but its boxes are for {image.width:g}x{image.height:g}. Fix the file or its entry."
         )
-
-    def _upright(self, picture: Image.Image, path: str) -> bytes:
-        options = self.settings.image_options
-        if self.picture.bits == 16:
-            raise Unstorable(f"{path} can't be turned upright with 16 bits a sample. Give --image-bits 8.")
-        quality = options.jpeg_quality or images.USUAL_QUALITY
-        return images.encode(ImageOps.exif_transpose(picture), self.picture, quality, options.max_side)
 
     def _object(self, box: Box, annotated: tuple[float, float], size: tuple[int, int], path: str) -> dict[str, Any]:
         width, height = annotated
@@ -97,6 +96,8 @@ class Examples:
         if self.keypoints:
             given = np.reshape(json.loads(box.keypoints or "[]"), (-1, 3)) * (size[0] / width, size[1] / height, 1)
             found["keypoints"] = np.pad(given, [(0, self.keypoints - len(given)), (0, 0)]).astype(np.float32)
+        if self.lacks_masks:
+            found["mask_present"] = box.outline is not None
         if self.settings.masks:
             mask = shapes.mask_of(json.loads(box.outline or "null"), round(width), round(height))
             if not _same_shape(mask.shape[::-1], width, height):
@@ -110,13 +111,13 @@ class Examples:
 def turned_size(path: str) -> tuple[int, int, bool] | None:
     """For a photo with an EXIF orientation: its size as stored, and whether upright it lies the other way."""
     try:
-        with files.open_stored(path) as file:
+        with files.open_media(path) as file:
             start = file.read(_JPEG_TAGS_WITHIN)
             if start.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in start and b"eXIf" not in start:
                 return None
             with images.opened(file) as picture:
-                orientation = _orientation(picture)
-                return (*picture.size, orientation in _SIDEWAYS) if orientation else None
+                orientation = images.orientation_of(picture)
+                return (*picture.size, orientation in images.SIDEWAYS) if orientation else None
     except (OSError, ValueError, Unstorable):  # Reported when it is stored.
         return None
 
@@ -125,12 +126,6 @@ def is_in_doubt(turned: tuple[int, int, bool], image: Annotated) -> bool:
     """Whether the entry's size fits the photo both as stored and upright."""
     width, height, is_sideways = turned
     return bool(image.boxes) and _fits((width, height), image) and (not is_sideways or _fits((height, width), image))
-
-
-def _orientation(picture: Image.Image) -> int | None:
-    """Pillow turns a TIFF file itself."""
-    orientation = picture.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in range(2, 9) and picture.format != "TIFF" else None
 
 
 def _fits(size: tuple[int, ...], image: Annotated) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sqlite3
@@ -11,18 +12,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardwriter.codec.faults import shown
+from shardwriter.errors import BuildError
 from shardwriter.format import durable
+from shardwriter.packing.classes import class_name
 from shardwriter.packing.coco import shapes
 from shardwriter.packing.coco.stream import entries
-from shardwriter.packing.listing import class_name
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 CREATE TABLE images (id UNIQUE, name, width, height);
 CREATE TABLE bad_images (id);
-CREATE TABLE boxes (image, category, x, y, width, height, is_crowd, angle, outline, keypoints);
+CREATE TABLE boxes (image, category, x, y, width, height, is_crowd, angle, outline, keypoints, is_given);
+CREATE TABLE captions (image, text);
 """
 _SLACK = 1  # Rounding leaves many a box this many pixels over the edge.
+_FAR = 4
+_OVERHANGS = "max(-x, -y, x + b.width - ifnull(i.width, 1e9), y + b.height - ifnull(i.height, 1e9)) > {}"
 
 
 class Box(NamedTuple):
@@ -43,13 +48,18 @@ class Annotated(NamedTuple):
     width: float | None
     height: float | None
     boxes: list[Box]
+    captions: list[str]
 
 
 @dataclass
 class Contents:
     categories: dict[int | str, str] = field(default_factory=dict)
     text_ids: bool = False
-    boxless: int = 0
+    box_format: str = "xywh"
+    captions: int = 0
+    far_overhanging: int = 0
+    like_corners: int = 0  # Boxes whose last two numbers exceed their first two.
+    like_fractions: int = 0
     overhanging: int = 0
     rotated: int = 0
     outlined: int = 0
@@ -64,10 +74,29 @@ def file_name(image: dict[str, Any]) -> str:
     return name if isinstance(name, str) else ""
 
 
-def build(path: str, target: Path, extras: list[str], skip: Callable[[str], None]) -> Contents:
+class _NeedsShapes(Exception):
+    """An annotation has no box, but an outline or keypoints. They are slow to read, and so were passed over."""
+
+
+def build(path: str, target: Path, extras: list[str], box_format: str | None, skip: Callable[[str], None]) -> Contents:
     """`extras` may name "segmentation" and "keypoints". A bad entry is left out once `skip` returns."""
+    calls, reported = itertools.count(), 0
+
+    def skip_once(fault: str) -> None:
+        nonlocal reported
+        if next(calls) == reported:
+            reported += 1
+            skip(fault)
+
+    try:
+        return _build(path, target, extras, Contents(box_format=box_format or "xywh"), skip_once)
+    except _NeedsShapes:
+        calls = itertools.count()
+        return _build(path, target, ["segmentation", "keypoints"], Contents(box_format=box_format or "xywh"), skip_once)
+
+
+def _build(path: str, target: Path, extras: list[str], contents: Contents, skip: Callable[[str], None]) -> Contents:
     target.unlink(missing_ok=True)
-    contents = Contents()
     with contextlib.closing(sqlite3.connect(target)) as database:
         database.executescript(_TABLES)
         for section, entry in entries(path, extras=extras):
@@ -81,13 +110,20 @@ def build(path: str, target: Path, extras: list[str], skip: Callable[[str], None
                     with contextlib.suppress(KeyError, ValueError, OverflowError):
                         database.execute("INSERT INTO bad_images VALUES (?)", (_id(entry["id"]),))
         database.execute("CREATE INDEX by_image ON boxes (image)")
+        database.execute("CREATE INDEX captions_by_image ON captions (image)")
         _drop_strays(database, contents, lambda reason: skip(f"{path}: an annotation has {reason}"))
+        if contents.box_format.endswith("-relative"):
+            _scale_to_pixels(database, path)
         database.commit()
-        (contents.overhanging,) = database.execute(
-            "SELECT count(*) FROM boxes b JOIN images i ON i.id = b.image "
-            "WHERE min(x, y) < -:slack OR x + b.width > i.width + :slack OR y + b.height > i.height + :slack",
-            {"slack": _SLACK},
+        counts = database.execute(
+            f"SELECT total({_OVERHANGS.format(_SLACK)}), total({_OVERHANGS.format(_FAR)}), "
+            "total(b.width > x AND b.height > y), total(max(x, y, b.width, b.height) <= 1 AND min(b.width, "
+            "b.height) < 1) "
+            "FROM boxes b JOIN images i ON i.id = b.image"
         ).fetchone()
+        contents.overhanging, contents.far_overhanging, contents.like_corners, contents.like_fractions = map(
+            int, counts
+        )
         contents.boxes, contents.outlined, contents.rotated = database.execute(
             "SELECT count(*), count(outline), count(nullif(angle, 0)) FROM boxes"
         ).fetchone()
@@ -95,11 +131,24 @@ def build(path: str, target: Path, extras: list[str], skip: Callable[[str], None
     return contents
 
 
+def _scale_to_pixels(database: sqlite3.Connection, path: str) -> None:
+    if database.execute("SELECT 1 FROM images WHERE width IS NULL OR height IS NULL").fetchone():
+        raise BuildError(f"{path}: relative boxes need each image's width and height. Add them.")
+    width, height = (f"(SELECT {side} FROM images WHERE id = image)" for side in ("images.width", "images.height"))
+    database.execute(
+        f"UPDATE boxes SET x = x * {width}, width = width * {width}, y = y * {height}, height = height * {height} "
+        "WHERE is_given"
+    )
+
+
 def _drop_strays(database: sqlite3.Connection, contents: Contents, skip: Callable[[str], None]) -> None:
     # Where two images have one id, nothing says whose the annotations are, so both go.
     database.execute("DELETE FROM images WHERE id IN bad_images")
     database.execute("DELETE FROM boxes WHERE image IN bad_images")
-    for (image,) in database.execute("SELECT image FROM boxes WHERE image NOT IN (SELECT id FROM images)"):
+    for (image,) in database.execute(
+        "SELECT image FROM (SELECT image FROM boxes UNION ALL SELECT image FROM captions) "
+        "WHERE image NOT IN (SELECT id FROM images) AND image NOT IN bad_images"
+    ):
         skip(f'the image_id {image!r}, which "images" lacks. Fix one.')
     database.execute("DELETE FROM boxes WHERE image NOT IN (SELECT id FROM images)")
     for category, count in database.execute("SELECT category, count(*) FROM boxes GROUP BY category").fetchall():
@@ -125,15 +174,32 @@ def _add_image(database: sqlite3.Connection, contents: Contents, entry: dict[str
 
 def _add_annotation(database: sqlite3.Connection, contents: Contents, entry: dict[str, Any]) -> None:
     contents.unread.update(entry.get("unread", ()))
-    outline, keypoints = shapes.outline_of(entry), shapes.keypoints_of(entry)
-    box = shapes.box_of(entry) if entry.get("bbox") else shapes.box_around(outline, keypoints)
-    if not box:
-        contents.boxless += 1
+    if isinstance(entry.get("segments_info"), list):  # A panoptic file has one annotation for all of an image.
+        for segment in entry["segments_info"]:
+            if not isinstance(segment, dict):
+                raise ValueError("segments_info is a list of objects")
+            _add_annotation(database, contents, segment | {"image_id": entry["image_id"], "segments_info": None})
         return
+    if isinstance(entry.get("caption"), str) and not entry.get("bbox"):
+        contents.captions += 1
+        database.execute("INSERT INTO captions VALUES (?, ?)", (_id(entry["image_id"]), entry["caption"]))
+        return
+    outline, keypoints = shapes.outline_of(entry), shapes.keypoints_of(entry)
+    box = shapes.box_of(entry, contents.box_format) if entry.get("bbox") else shapes.box_around(outline, keypoints)
+    if not box:
+        raise _NeedsShapes if entry.get("unread") else ValueError("it has no bbox, outline, keypoints or caption")
     is_crowd = entry.get("iscrowd") not in (None, 0, "0", "false", "")
     extras = [json.dumps(each) if each else None for each in (outline, keypoints)]
-    row = (_id(entry["image_id"]), _id(entry["category_id"]), *box, is_crowd, shapes.angle_of(entry), *extras)
-    database.execute("INSERT INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    row = (
+        _id(entry["image_id"]),
+        _id(entry["category_id"]),
+        *box,
+        is_crowd,
+        shapes.angle_of(entry),
+        *extras,
+        bool(entry.get("bbox")),
+    )
+    database.execute("INSERT INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     contents.max_keypoints = max(contents.max_keypoints, len(keypoints) // 3)
 
 
@@ -165,4 +231,5 @@ def image_at(path: Path, row: int) -> Annotated:
     database = _connection(path, os.getpid())
     image, name, width, height = database.execute("SELECT * FROM images WHERE rowid = ?", (row,)).fetchone()
     boxes = database.execute("SELECT * FROM boxes WHERE image = ? ORDER BY rowid", (image,))
-    return Annotated(image, name, width, height, [Box(*box[1:]) for box in boxes])
+    captions = database.execute("SELECT text FROM captions WHERE image = ? ORDER BY rowid", (image,))
+    return Annotated(image, name, width, height, [Box(*box[1:-1]) for box in boxes], [text for (text,) in captions])

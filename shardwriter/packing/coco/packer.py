@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +19,16 @@ from shardwriter.packing.coco.stream import entries
 from shardwriter.packing.folders.tasks import FileTasks
 from shardwriter.packing.listing import LeftOut
 from shardwriter.packing.packed_list import PackedList
-from shardwriter.packing.settings import Packer, Settings, Survey
+from shardwriter.packing.settings import BOX_FORMATS, IMAGE_OPTIONS, Packer, Settings, Survey
+from shardwriter.packing.splits import split_words
+from shardwriter.units import counted
 from shardwriter.writing.values import files
 from shardwriter.writing.values.files import File
 from shardwriter.writing.values.layout import describe_fields
 from shardwriter.writing.values.photos import Photos
 from shardwriter.writing.values.waste import spread, warnings_about
 
-_OPTIONS = ("images", "max_side", "jpeg_quality", "image_bits", "masks", "keypoints", "exif_orientation")
+_OPTIONS = (*IMAGE_OPTIONS, "images", "masks", "keypoints", "box_format", "labels")
 _FLAGS = {"segmentation": "--masks", "keypoints": "--keypoints"}
 
 
@@ -60,7 +63,7 @@ class Coco(Packer):
         for name, flag in _FLAGS.items():
             if any(name in contents.unread for contents in found):
                 survey.report(Message(f"The objects have {name}, which {flag} would store."))
-        keypoints = max(contents.max_keypoints for contents in found)
+        keypoints = max(contents.max_keypoints for contents in found) if self.settings.keypoints else 0
         if self.settings.masks and not any(contents.outlined for contents in found):
             raise UsageError("No annotation has a segmentation. Leave out --masks.")
         if self.settings.keypoints and not keypoints:
@@ -68,15 +71,38 @@ class Coco(Packer):
         photos = Photos(self.settings.image_options)
         photos.add_files(entry.path for entry in self._entries())
         some = spread((entry.path for entry in self._entries()), sum(map(len, self._splits.values())))
-        self.warnings += photos.warnings
+        self.questions += [*photos.questions(), *self._shared_images()]
         if photos.picture.bits == 8:
             self.warnings += warnings_about(some, self.settings.image_options)
-        self.warnings += [] if self.settings.exif_orientation else self._turned_photos(survey.scratch)
+        self.questions += [] if self.settings.exif_orientation else self._turned_photos(survey.scratch)
         # Labels are numbered as the training file has them, since files may give one class different ids.
         by_rank = sorted(range(len(self._parts)), key=lambda part: self._parts[part][0] != "train")
         classes = list(dict.fromkeys(name for part in by_rank for name in self._labels[part].values()))
-        text_ids, has_angles = any(each.text_ids for each in found), any(each.rotated for each in found)
-        self.examples = Examples(self.settings, photos.picture, classes, text_ids, has_angles, keypoints)
+        spellings = self.settle_classes({str(part): set(each.values()) for part, each in enumerate(self._labels)})
+        self._labels = [{key: spellings.get(name, name) for key, name in each.items()} for each in self._labels]
+        self.classes = self.settings.labels or classes
+        self.split_sizes = {name: counted(len(each), "image") for name, each in self._splits.items()}
+        self.examples = Examples(
+            self.settings,
+            photos.picture,
+            list(self.classes),
+            text_ids=any(each.text_ids for each in found),
+            has_angles=any(each.rotated for each in found),
+            keypoints=keypoints,
+            has_captions=any(each.captions for each in found),
+            lacks_masks=self.settings.masks and any(each.outlined < each.boxes for each in found),
+        )
+
+    def _shared_images(self) -> Iterator[str]:
+        parts: dict[int, int] = {}
+        for entry in self._entries() if len(self._parts) > 1 else ():
+            if (other := parts.setdefault(hash(entry.path), entry.part)) != entry.part:
+                yield (
+                    f"{self._parts[other][1]} and {self._parts[entry.part][1]} both name {entry.path}. "
+                    "Put the images of "
+                    "each in a folder named for it, or pack one at a time, with --images DIR or --exclude."
+                )
+                return
 
     def _entries(self) -> Iterator[_Entry]:
         return itertools.chain(*self._splits.values())
@@ -91,13 +117,25 @@ class Coco(Packer):
 
         survey.report(Message(f"Reading {path}"))
         extras = ["segmentation"] * self.settings.masks + ["keypoints"] * self.settings.keypoints
-        contents = index.build(path, database, extras, skip)
+        contents = index.build(path, database, extras, self.settings.box_format, skip)
         if not (first := [name for _, name in itertools.islice(index.names(database), places.NAMES_TRIED)]):
             raise BuildError(f'{path} has an empty list of "images".')
         place = places.find(path, first, self.settings.images)
         if place.kept_parts:
             _require_distinct(path, place, (name for _, name in index.names(database)))
-            self.warnings.append(f"{path}: there is no {first[0]}, so {place.path_of(first[0])} is taken for it.")
+            there_is_no, taken = f"{path}: there is no {first[0]}", place.path_of(first[0])
+            named = set(split_words(os.path.dirname(first[0].replace("\\", "/"))))
+            if named - set(split_words(taken)) and not self.settings.images:
+                self.questions.append(
+                    f"{there_is_no}, and {taken} may be another split's image. If it is the right one, give "
+                    f"--images {place.folder}."
+                )
+            self.warnings.append(f"{there_is_no}, so {taken} is taken for it.")
+        if not self.settings.box_format and (doubt := _doubt_about_boxes(contents)):
+            self.questions.append(
+                f"{path}: {doubt}. If each bbox is x, y, width and height in pixels, give --box-format xywh. "
+                f"Otherwise give one of {', '.join(BOX_FORMATS[1:])}."
+            )
         looked_at = files.map_files(files.file_at, (place.path_of(name) for _, name in index.names(database)))
         for (row, name), (image, file) in zip(index.names(database), looked_at, strict=True):
             self._splits[self.settings.holdout.split_of(origin, name)].append(
@@ -110,12 +148,8 @@ class Coco(Packer):
         return contents
 
     def _doubts(self, contents: index.Contents) -> Iterator[tuple[int, str]]:
-        yield contents.boxless, "annotations have no bbox, and are left out."
-        advice = "Check that each bbox is [x, y, width, height]."
-        yield contents.overhanging, f"boxes reach past their image, and are cut at its edge. {advice}"
+        yield contents.overhanging, "boxes reach past their image, and are cut at its edge."
         yield contents.rotated, "boxes are rotated. Their bbox is the box before it is turned by objects/angle."
-        if self.settings.masks:
-            yield contents.boxes - contents.outlined, "objects have no segmentation, and get an empty mask."
 
     def _turned_photos(self, scratch: Path) -> list[str]:
         doubtful = LeftOut()
@@ -124,9 +158,8 @@ class Coco(Packer):
             if turned and is_in_doubt(turned, self.annotated(entry, scratch)):
                 doubtful.add(entry)
         return doubtful.warning(
-            "Stored unturned, though tagged with an EXIF orientation",
-            "If the boxes were drawn on the upright photos, they now miss their objects: "
-            "give --exif-orientation apply. Otherwise give --exif-orientation ignore.",
+            "The boxes may be drawn on the stored pixels, or on the photo turned upright by its EXIF orientation",
+            "Give --exif-orientation ignore, or --exif-orientation apply.",
         )
 
     def splits(self, scratch: Path, report: Report) -> tuple[Any, dict[str, Any]]:
@@ -141,6 +174,15 @@ class Coco(Packer):
         return image._replace(boxes=[box._replace(category=labels[box.category]) for box in image.boxes])
 
 
+def _doubt_about_boxes(contents: index.Contents) -> str | None:
+    far, boxes = contents.far_overhanging, contents.boxes
+    if boxes and contents.like_fractions == boxes:
+        return "no box is larger than a pixel"
+    if far > 1 and (10 * far >= boxes or contents.like_corners == boxes):
+        return f"{far:,} of {boxes:,} boxes reach far past their image"
+    return None
+
+
 def _require_distinct(path: str, place: places.Place, names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
@@ -149,7 +191,7 @@ def _require_distinct(path: str, place: places.Place, names: Iterable[str]) -> N
 
 
 def _database(scratch: Path, part: int) -> Path:
-    return scratch / f"coco-2-{part}.sqlite"
+    return scratch / f"coco-3-{part}.sqlite"
 
 
 @dataclass

@@ -16,11 +16,16 @@ def number(value: Any) -> float:
     return found
 
 
-def box_of(annotation: dict[str, Any]) -> list[float]:
+def box_of(annotation: dict[str, Any], box_format: str) -> list[float]:
+    """As x, y, width and height."""
     given = annotation["bbox"]
     box = list(map(number, given)) if isinstance(given, list) else []
     if len(box) == 5:
         raise ValueError('a bbox is [x, y, width, height]. If its fifth number is an angle, move that to "angle"')
+    if len(box) == 4 and box_format.startswith("xyxy"):
+        box = [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+    elif len(box) == 4 and box_format.startswith("cxcywh"):
+        box = [box[0] - box[2] / 2, box[1] - box[3] / 2, box[2], box[3]]
     if len(box) != 4 or min(box[2:]) < 0:
         raise ValueError("a bbox is [x, y, width, height], with no size below 0")
     return box

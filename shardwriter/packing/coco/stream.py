@@ -14,7 +14,17 @@ from shardwriter.writing.values import files, limits
 Events = Iterator[tuple[str, Any]]
 _WANTED = {
     "images": {"id", "file_name", "coco_url", "width", "height"},
-    "annotations": {"id", "image_id", "category_id", "bbox", "iscrowd", "attributes", *ANGLE_KEYS},
+    "annotations": {
+        "id",
+        "image_id",
+        "category_id",
+        "bbox",
+        "iscrowd",
+        "attributes",
+        "caption",
+        "segments_info",
+        *ANGLE_KEYS,
+    },
     "categories": {"id", "name"},
 }
 _EXTRAS = ("segmentation", "keypoints")

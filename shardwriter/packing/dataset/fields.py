@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shardwriter.errors import BuildError, UsageError
-from shardwriter.packing.listing import class_name, in_class_order
+from shardwriter.packing.classes import class_name, in_class_order
 from shardwriter.writing.values import limits
 
 _WORDS = {"bytes_list": "bytes", "int64_list": "whole numbers", "float_list": "fractions"}

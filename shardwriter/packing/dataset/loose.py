@@ -18,8 +18,9 @@ from shardwriter.format.references import SMALLEST_REFERENCE, Record, StoredReco
 from shardwriter.packing.dataset.fields import FieldSummary
 from shardwriter.packing.dataset.loose_file import open_records, read_records
 from shardwriter.packing.dataset.tasks import BATCH_BYTES, RecordTasks, Span
-from shardwriter.packing.listing import Listing, by_split
+from shardwriter.packing.listing import Listing
 from shardwriter.packing.settings import Packer, Settings, Survey
+from shardwriter.packing.splits import by_split
 from shardwriter.runtime.executor import HEARTBEAT, Job, Setup, Worker, run_all
 from shardwriter.units import MIB
 from shardwriter.writing.values import limits

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardwriter.errors import UsageError
+from shardwriter.packing.folder_roles import roles_of
 from shardwriter.packing.formats import CAPTIONS
-from shardwriter.packing.listing import NAME_THE_SPLITS, SPLIT_NAMES, Listing, class_name
-from shardwriter.writing.split_names import TRAIN
+from shardwriter.packing.listing import Listing
+from shardwriter.packing.splits import NAME_THE_SPLITS
 from shardwriter.writing.values.files import File
 
 
@@ -19,6 +20,7 @@ class Entry(NamedTuple):
     version: int
     start: int  # where, in the path, the part below the split's folder starts
     caption: tuple[str, int, int] | None  # the fields of its File
+    label: str  # empty outside any class's folder
 
     @property
     def name(self) -> str:
@@ -26,52 +28,28 @@ class Entry(NamedTuple):
         name = self.path[self.start :]
         return name if name.isascii() else unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
-    @property
-    def folder(self) -> str:
-        """The class's folder, or nothing."""
-        folder, is_within, _ = self.path[self.start :].partition("/")
-        return folder if is_within else ""
-
-    @property
-    def label(self) -> str | None:
-        return class_name(self.folder) or None
-
 
 def entries(listings: Sequence[Listing], noun: str, leave_out: Callable[[File], None]) -> Iterator[tuple[str, Entry]]:
     """Each with its split. `leave_out` is told of the text files that are no caption of anything."""
     found: set[str] = set()
     for listing in listings:
-        named = listing.split or (len(listings) > 1 and SPLIT_NAMES.get(os.path.basename(listing.place).lower()))
+        names = (listing.name_of(file) for file in listing.files if not _is_caption(file))
+        if not (roles := roles_of(listing, names, len(listings) > 1)):
+            raise UsageError(f"{listing.place} holds no {noun}.")
+        found.update(role.split for role in roles.values())
         start = len(listing.place.rstrip("/") if listing.is_folder else os.path.dirname(listing.place)) + 1
-        splits = _split_folders(listing, start, noun, bool(named))
-        found.update(splits.values() or [named or TRAIN])
         for file, caption in _with_captions(listing.files, leave_out):
-            top = file.path[start:].partition("/")[0]
-            split, below = (splits[top], start + len(top) + 1) if splits else (named or TRAIN, start)
-            yield split, Entry(*file, below, caption and (*caption,))
+            role = roles[file.path[start:].rpartition("/")[0]]
+            yield (
+                role.split,
+                Entry(*file, start + role.start, caption and (*caption,), role.label * listing.has_classes),
+            )
     if sum(each.is_folder for each in listings) > len(found) and not any(listing.split for listing in listings):
         raise UsageError(f"Give the one folder that holds the classes' folders. Or: {NAME_THE_SPLITS}")
 
 
 def _is_caption(file: File) -> bool:
     return file.path.lower().endswith(CAPTIONS)
-
-
-def _split_folders(listing: Listing, start: int, noun: str, is_one_split: bool) -> dict[str, str]:
-    """The split of each top folder, if they are all splits."""
-    depths: dict[str, int] = {}
-    for file in itertools.filterfalse(_is_caption, listing.files):
-        top, *rest = file.path[start:].split("/")
-        depths[top if rest else ""] = max(len(rest), depths.get(top, 0))
-    if not depths:
-        raise UsageError(f"{listing.place} holds no {noun}.")
-    splits = {top: SPLIT_NAMES[top.lower()] for top in depths if top.lower() in SPLIT_NAMES and not is_one_split}
-    others = sorted(depths.keys() - splits.keys())
-    # A folder named train that holds nothing but files may well be a class, beside bus and car.
-    if others and (len(splits) > 1 or any(depths[top] > 1 for top in splits)):
-        other = f"the folder {others[-1]}" if others[-1] else f"{noun} of its own"
-        raise UsageError(f"{listing.place} holds the split {min(splits)}, but also {other}. {NAME_THE_SPLITS}")
-    return {} if others else splits
 
 
 def _with_captions(files: Iterable[File], leave_out: Callable[[File], None]) -> Iterator[tuple[File, File | None]]:

@@ -1,6 +1,7 @@
 """A folder of images, audio or video as a dataset: one example for each file."""
 
 import abc
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from shardwriter.errors import BuildError
 from shardwriter.events import Message, Report
 from shardwriter.packing.folders.entries import Entry, entries
 from shardwriter.packing.folders.tasks import FileTasks
-from shardwriter.packing.listing import LeftOut, Listing, class_name, in_class_order, lookalikes
+from shardwriter.packing.left_out import is_note
+from shardwriter.packing.listing import LeftOut, Listing
 from shardwriter.packing.packed_list import PackedList
-from shardwriter.packing.settings import Packer, Settings, Survey
+from shardwriter.packing.settings import IMAGE_OPTIONS, Packer, Settings, Survey
+from shardwriter.units import counted
 from shardwriter.writing.values import audio, files, images, kinds
 from shardwriter.writing.values.files import File
 from shardwriter.writing.values.layout import describe, layout
@@ -30,10 +33,11 @@ class MediaFolder(Packer):
 
     def __init__(self, listings: Sequence[Listing], settings: Settings) -> None:
         super().__init__(settings)
-        settings.refuse_all_but([*self.options, "encoding"], f"a folder of {self.noun}")
+        settings.refuse_all_but([*self.options, "encoding", "labels"], f"a folder of {self.noun}")
         self._listings = listings
         self._splits: dict[str, PackedList[Entry]] = {}
         self._kind = kinds.Record({})
+        self._spellings: dict[str, str] = {}
 
     @abc.abstractmethod
     def media_type(self) -> kinds.ValueType:
@@ -46,15 +50,16 @@ class MediaFolder(Packer):
         return ()
 
     def survey(self, survey: Survey) -> None:
-        holdout, origins, left_out = self.settings.holdout, set(), LeftOut()
-        folders, unlabelled, uncaptioned = set(), LeftOut(), LeftOut()
-        for origin, entry in entries(self._listings, self.noun, left_out.add):
-            origins.add(origin)
+        holdout, left_out, unlabelled, uncaptioned = self.settings.holdout, LeftOut(), LeftOut(), LeftOut()
+        origins: dict[str, set[str]] = collections.defaultdict(set)  # with their classes
+        for origin, entry in entries(
+            self._listings, self.noun, lambda it: None if is_note(it.path) else left_out.add(it)
+        ):
+            origins[origin].add(entry.label)
             if (split := holdout.split_of(origin, entry.name)) not in self._splits:
                 self._splits[split] = PackedList(Entry)
             self._splits[split].append(entry)
-            folders.add(folder := entry.folder)
-            if not folder.strip():
+            if not entry.label:
                 unlabelled.add(entry)
             if not entry.caption:
                 uncaptioned.add(entry)
@@ -62,12 +67,19 @@ class MediaFolder(Packer):
         holdout.require_examples({name: len(each) for name, each in self._splits.items()})
         self._listings = ()
         members = {"file_name": kinds.Text(), self.field: self.media_type()}
-        if names := set(filter(None, map(class_name, folders))):
-            members["label"] = kinds.Label(in_class_order(names), optional=True)
-            self.warnings += lookalikes(names) + unlabelled.warning("The label is -1, as in no class's folder")
+        self.split_sizes = {name: counted(len(each), "file") for name, each in self._splits.items()}
+        self._spellings = self.settle_classes({origin: names - {""} for origin, names in origins.items()})
+        if self.classes:
+            members["label"] = kinds.Label(tuple(self.classes), optional=True)
+            self.warnings += unlabelled.warning("The label is -1, as in no class's folder")
         if uncaptioned.count < sum(map(len, self._splits.values())):
             members["caption"] = kinds.Text(optional=bool(uncaptioned.count))
             self.warnings += uncaptioned.warning("No caption file lies beside")
+        if left_out.count > 1 and 2 * left_out.count >= sum(map(len, self._splits.values())):
+            self.questions.append(
+                f"{left_out.count:,} text files such as {left_out.first} lie beside none of the {self.noun}, and would "
+                "be left out. Move them there to store them as captions, or give --exclude for their folder."
+            )
         self.warnings += left_out.warning(f"Left out, as neither {self.noun} nor a caption")
         self._kind = kinds.Record(members)
 
@@ -79,7 +91,7 @@ class MediaFolder(Packer):
     def example(self, entry: Entry) -> dict[str, Any]:
         example: dict[str, Any] = {self.field: entry.path, "file_name": entry.name}
         if "label" in self._kind.members:
-            example["label"] = entry.label
+            example["label"] = self._spellings.get(entry.label, entry.label) or None
         if entry.caption:
             path = entry.caption[0]
             text = decoded_text(images.read(path), self.settings.encoding, path)
@@ -89,13 +101,13 @@ class MediaFolder(Packer):
 
 class ImageFolder(MediaFolder):
     field, noun = "image", "images"
-    options = ("max_side", "jpeg_quality", "image_bits")
+    options = IMAGE_OPTIONS
 
     def media_type(self) -> kinds.ValueType:
         photos = Photos(self.settings.image_options)
         photos.add_files(self.paths())
         some = spread(self.paths(), sum(map(len, self._splits.values())))
-        self.warnings += photos.warnings
+        self.questions += photos.questions()
         if photos.kind == kinds.Picture(3):
             self.warnings += warnings_about(some, self.settings.image_options)
         return photos.kind

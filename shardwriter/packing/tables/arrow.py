@@ -1,6 +1,7 @@
 """Formats whose files have typed columns, and Arrow's own files among them."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -53,6 +54,7 @@ class SchemaReader(ArrowReader):
     """For files that carry an Arrow schema, and perhaps Hugging Face's features in it."""
 
     line_word = "row"
+    options = ("time_unit",)
 
     def schema(self, path: str) -> Any:
         raise NotImplementedError
@@ -80,16 +82,33 @@ class SchemaReader(ArrowReader):
         kept_raw = {name for name, kind in self.settings.columns.items() if kind == "raw"} | self.columns.keys()
         classes = {field: it for field, it in hf_features.declared(schema).classes.items() if field[0] not in kept_raw}
         warnings = [warning for field in schema if field.name not in kept_raw and (warning := _about_type(field))]
+        units = {field.name: " and ".join(re.findall(r"duration\[(\w+)\]", str(field.type))) for field in schema}
+        units = {
+            name: it for name, it in units.items() if it and not self.settings.time_unit and not self._is_unused(name)
+        }
+        # pyarrow has no class for these, and fails on any look at such a column.
+        opaque = [field.name for field in schema if re.search("month_interval|day_time_interval", str(field.type))]
+        for name in opaque:
+            if self.columns.get(name) != "drop":
+                raise Unstorable(f"no feature holds an interval. --column {name}=drop leaves it out.").within(name)
         for whole in record_batches:
             names = whole.schema.names
+            if opaque:
+                whole = pa.record_batch([pa.nulls(len(whole)) if it in opaque else whole[it] for it in names], names)
             for part in small_parts(whole):
                 data = pa.record_batch([self._simplified(name, part[name]) for name in names], names)
-                yield Batch(path, range(first_row, first_row + len(part)), data, [], warnings, classes)
+                yield Batch(
+                    path, range(first_row, first_row + len(part)), data, [], warnings, classes, time_units=units
+                )
                 first_row += len(part)
 
     def _simplified(self, name: str, column: Any) -> Any:
         try:
-            column = pa.nulls(len(column)) if self._is_unused(name) else arrow_types.simplified(column)
+            column = (
+                pa.nulls(len(column))
+                if self._is_unused(name)
+                else arrow_types.simplified(column, None, self.settings.time_unit)
+            )
             column.validate(full=True)  # Text may not be UTF-8.
         except (Unstorable, pa.ArrowInvalid) as error:
             reason = f"{str(error).rstrip('.')}. --column {name}=drop leaves it out."

@@ -24,7 +24,7 @@ _LISTS = tuple(getattr(pa, name) for name in _LIST_CLASSES if hasattr(pa, name))
 _TEXT, _BINARY = ("string", "large_string", "string_view"), ("binary", "large_binary", "binary_view")
 
 
-def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
+def simplified(array: Any, coarse: Any = None, time_unit: str | None = None, depth: int = 0) -> Any:
     """Only numbers, text, bytes, lists and structs are left. Raises Unstorable.
 
     Times and decimals become text, which keeps them exact, and a map becomes a list of keys and values. `coarse` is
@@ -33,7 +33,7 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
     if depth > limits.NESTING:
         raise kinds.Mixed(f"it is nested more than {limits.NESTING} deep.")
     try:
-        return _simplified(_unwrapped(array), coarse and _unwrapped(coarse), depth)
+        return _simplified(_unwrapped(array), coarse and _unwrapped(coarse), time_unit, depth)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         if VERSION >= _KNOWN_TO_CONVERT_ALL:
             raise
@@ -42,14 +42,21 @@ def simplified(array: Any, coarse: Any = None, depth: int = 0) -> Any:
         ) from None
 
 
-def _simplified(array: Any, coarse: Any, depth: int) -> Any:
+def _simplified(array: Any, coarse: Any, time_unit: str | None, depth: int) -> Any:
     kind = array.type
     if isinstance(kind, _LISTS):
-        return _with_elements(array, simplified(array.flatten(), coarse and coarse.flatten(), depth + 1))
+        return _with_elements(array, simplified(array.flatten(), coarse and coarse.flatten(), time_unit, depth + 1))
     if pa.types.is_struct(kind):
-        return _with_members(array, lambda name, it: simplified(it, coarse and _members(coarse)[name], depth + 1))
+        return _with_members(
+            array, lambda name, it: simplified(it, coarse and _members(coarse)[name], time_unit, depth + 1)
+        )
     if pa.types.is_duration(kind):
-        return array.cast(pa.int64())
+        try:
+            return array.cast(pa.duration(time_unit or kind.unit)).cast(pa.int64())
+        except pa.ArrowInvalid:
+            raise Unstorable(
+                f"its {kind.unit} can't all be given in {time_unit}. Choose another --time-unit."
+            ) from None
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
         return times_as_text(array, coarse)
     if str(kind) in _TEXT or pa.types.is_decimal(kind):

@@ -30,6 +30,8 @@ class Batch:
     warnings: list[str] = field(default_factory=list)
     about: Any = None  # what the reader wants to remember of the file
     beside: dict[str, Sequence[Any]] = field(default_factory=dict)  # columns that are still to be added
+    questions: list[str] = field(default_factory=list)
+    time_units: dict[str, str] = field(default_factory=dict)  # of the columns that hold durations
     splits: Sequence[str] | None = None  # each row's, if a hold-out divides them
 
     def names(self) -> list[str]:

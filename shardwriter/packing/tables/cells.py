@@ -161,7 +161,8 @@ class Cells:
     is_lacking: bool = False  # in some file
     markers: set[str] = field(default_factory=set)
     example: str | None = None  # a cell that is not missing; one with a point or a comma if there is any
-    doubt: str | None = None  # what made text of a column that is mostly numbers
+    doubt: str | None = None  # what made text of a column that looks like numbers
+    is_stray: bool = False  # Whether that is one of a few odd cells among real numbers.
 
     def merge(self, seen: Sighting, column: Callable[[], Sequence[str]], place: Callable[[int], str]) -> None:
         """`column` loads the batch's cells, which few batches need."""
@@ -179,11 +180,15 @@ class Cells:
     def _explain(self, column: Sequence[str], readings: list[Reading], place: Callable[[int], str]) -> None:
         cells = ((row, cell) for row, cell in enumerate(map(str.strip, column)) if cell not in MISSING)
         first = list(itertools.islice(cells, _JUDGED_CELLS))
-        if self.example is None and 2 * sum(looks_numeric(cell) for _, cell in first) < len(first):
+        odd = min(([cell for _, cell in first if not fits(each, cell)] for each in readings), key=len)
+        # Many different odd cells make a column of codes, such as ticket numbers.
+        are_few = 2 * len(odd) <= len(first) and len(set(odd)) <= max(2, len(first) // 20)
+        self.is_stray = self.example is not None or are_few
+        if not self.is_stray and 2 * sum(looks_numeric(cell) for _, cell in first) < len(first):
             return
         for row, cell in itertools.chain(first, cells):
             readings = [each for each in readings if fits(each, cell)]
-            if not readings:
+            if (are_few and cell in odd[:1]) or not readings:
                 is_code = cell.isascii() and cell.lstrip("+-").isdigit()
                 self.doubt = None if is_code else f"{place(row)} has {cell[:60]!r}"
                 return

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwriter.codec.faults import shown
-from shardwriter.packing.listing import class_name, in_class_order
+from shardwriter.packing.classes import class_name
 from shardwriter.packing.tables.batch import Batch
 from shardwriter.packing.tables.cells import MISSING, fits, readings_for
 from shardwriter.packing.tables.reader import Reader
@@ -40,6 +40,8 @@ class Column:
             self._readings = [each for each in self._readings if not each.mark]
         self._shape: ValueType = kinds.Nothing()  # The lists and gaps, with Text for a value.
         self.classes: set[str] = set()
+        self.labels: tuple[str, ...] = ()  # the classes in order, once all have been seen
+        self.spellings: dict[str, str] = {}
         self._sound: ValueType | None = None
         self.photos = Photos(settings.image_options)
 
@@ -90,7 +92,7 @@ class Column:
     def kind(self) -> ValueType:
         leaf: ValueType = kinds.Number(_DTYPES[self.wanted]) if self.wanted in _DTYPES else kinds.Text()
         if self.wanted == "label":
-            leaf = kinds.Label(in_class_order(self.classes))
+            leaf = kinds.Label(self.labels)
         elif self.wanted == "image":
             leaf = self.photos.kind
         elif self.names_files:
@@ -139,7 +141,8 @@ class Column:
         if self.names_files:
             return self._source(value, path)
         if self.wanted == "label" and isinstance(value, str | int | float):
-            return None if value != value else class_name(value if isinstance(value, str) else _as_written(value))
+            name = class_name(value if isinstance(value, str) else _as_written(value))
+            return None if value != value else self.spellings.get(name, name)
         if isinstance(value, str) and value.strip() in MISSING:
             return None
         if self.wanted == "bool" and (truth := _TRUTHS.get(_as_written(value).strip().lower())) is not None:

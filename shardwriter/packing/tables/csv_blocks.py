@@ -6,6 +6,7 @@ there is nothing to forgive.
 
 import csv
 import io
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,9 +34,16 @@ class Block(NamedTuple):
     lines: range
     text: bytes  # in UTF-8
     is_regular: bool  # Every quote opens a cell, closes one, or is doubled.
+    is_last: bool = False
 
 
 def blocks(path: str, shape: Shape, encoding: str | None) -> Iterator[Block]:
+    for block, following in itertools.pairwise(itertools.chain(_blocks(path, shape, encoding), [None])):
+        if block:
+            yield block._replace(is_last=following is None)
+
+
+def _blocks(path: str, shape: Shape, encoding: str | None) -> Iterator[Block]:
     # Each column of a block has a fixed cost, so a wide table gets larger blocks.
     size = min(8, 1 + len(shape.names) // 256) * BATCH_BYTES
     line, rest = shape.lines_before + 1, b""

@@ -28,6 +28,7 @@ class Shape:
     names: list[str]  # "" for a column without one
     lines_before: int  # the first row
     warning: str | None = None
+    question: str | None = None
 
 
 def shape_of(path: str, lines: Iterator[str], given: Dialect) -> Shape:
@@ -59,8 +60,19 @@ def shape_of(path: str, lines: Iterator[str], given: Dialect) -> Shape:
     )
     names = [name.strip() for name in header]
     place = f"{path}, line {above + line}"
+    below, question = [row for row, _ in rows[at + 1 :] if row != header], None
     if not given.header_line:
-        _require_header(place, above + line, names, rows[at + 1][0] if rows[at + 1 :] else [])
+        if _looks_like_data(names, below):
+            raise BuildError(
+                f"{place}: {shown(names)} looks like a row of data. If the file has no header, give --header-line 0. "
+                f"If that is its header, give --header-line {above + line}."
+            )
+        if at and rows[at - 1][1] == line - 1 and _may_be_header(rows[at - 1][0], [header, *below]):
+            question = (
+                f"{path}: line {above + line - 1}, {shown(rows[at - 1][0])}, may be a title, "
+                "or a header that lacks names. "
+                f"If it is a title, give --header-line {above + line}. Otherwise name each column."
+            )
     if not names[0]:
         names[0] = "index"  # as pandas and R write it
     for name, count in collections.Counter(filter(None, names)).items():
@@ -69,7 +81,7 @@ def shape_of(path: str, lines: Iterator[str], given: Dialect) -> Shape:
     if len(names) > limits.FIELDS:
         raise BuildError(f"{place}: there are over {limits.FIELDS:,} columns. Store them as one list, in Parquet.")
     warning = f"{place} is taken for the header, and what is above it for a title: {shown(rows[0][0][0])}."
-    return Shape(settings, names, above + line, warning if at else None)
+    return Shape(settings, names, above + line, warning if at else None, question)
 
 
 def _head(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
@@ -99,10 +111,25 @@ def _header_among(rows: list[list[str]]) -> int:
     return 0
 
 
-def _require_header(place: str, line: int, names: list[str], below: list[str]) -> None:
-    numeric = [name for name, cell in zip(names, below, strict=False) if looks_numeric(cell)]
-    if numeric and all(map(looks_numeric, numeric)):
-        raise BuildError(
-            f"{place}: {shown(names)} looks like a row of data. If the file has no header, give --header-line 0. "
-            f"If that is its header, give --header-line {line}."
-        )
+def _may_be_header(above: list[str], rows: list[list[str]]) -> bool:
+    """Numbers below names would show which row is the header. In a table of text, nothing does."""
+    return len(above) == len(rows[0]) and not any(looks_numeric(cell) for row in rows for cell in row)
+
+
+def _looks_like_data(names: list[str], below: list[list[str]]) -> bool:
+    numeric = [name for name, cell in zip(names, next(iter(below), []), strict=False) if looks_numeric(cell)]
+    if numeric:
+        return all(map(looks_numeric, numeric))
+    for name, *cells in zip(names, *(row for row in below if len(row) >= len(names)), strict=False):
+        cells = [cell.strip() for cell in cells]
+        forms = set(map(_form, cells))
+        if name and (name in cells or (len(cells) > 1 and forms == {_form(name)} and _form(name) != name)):
+            return True
+    return False
+
+
+def _form(cell: str) -> str:
+    """Equal for the names of files of one kind, for addresses, and for texts that differ only in their numbers."""
+    if match := re.fullmatch(r"(https?://).*|.+(\.(?:jpe?g|png|wav|mp3|flac|mp4|txt|npy))", cell, re.IGNORECASE):
+        return match[1] or match[2]
+    return re.sub(r"\d+", "#", cell)

@@ -6,9 +6,9 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any
 
-from shardwriter.errors import UsageError
-from shardwriter.packing.listing import NAME_THE_SPLITS, SPLIT_NAMES, Listing, by_split
-from shardwriter.writing.split_names import TRAIN
+from shardwriter.packing.folder_roles import roles_of
+from shardwriter.packing.listing import Listing
+from shardwriter.packing.splits import by_split
 from shardwriter.writing.values.files import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -41,16 +41,17 @@ def partitions(listings: Sequence[Listing]) -> Constants:
 
 def splits_and_classes(listings: Sequence[Listing], root: str) -> tuple[dict[str, list[File]], dict[str, str | None]]:
     """For files that are one example each, in [split/][class/] folders. There are no classes unless there are two."""
-    splits: dict[str | None, list[File]] = {}
+    splits: dict[str, list[File]] = {}
     classes: dict[str, str | None] = {}
-    for listing in listings:
-        top = f"{listing.place.rstrip('/')}/" if listing.split and listing.is_folder else root
+    questions = listings[0].questions
+    unnamed = Listing(
+        None, root.rstrip("/"), True, [it for each in listings if not each.split for it in each.files], questions
+    )
+    for listing in [unnamed, *(each for each in listings if each.split)]:
+        roles = roles_of(listing, map(listing.name_of, listing.files), False)
         for file in listing.files:
-            folders = file.path.removeprefix(top).split("/")[:-1]
-            named = SPLIT_NAMES.get(folders[0].lower()) if folders else None
-            splits.setdefault(listing.split or named, []).append(file)
-            classes[file.path] = next(iter(folders[1:] if named else folders), None)
-    if None in splits and len(splits) > 1:
-        raise UsageError(f"Some files are in a split's folder, but {splits[None][0].path} is not. {NAME_THE_SPLITS}")
-    by_name = by_split([Listing(split or TRAIN, root, True, files) for split, files in splits.items()])
+            role = roles[listing.name_of(file).rpartition("/")[0]]
+            splits.setdefault(role.split, []).append(file)
+            classes[file.path] = role.label or None
+    by_name = by_split([Listing(split, root, True, files, questions) for split, files in splits.items()])
     return by_name, classes if len(set(classes.values()) - {None}) > 1 else {}

@@ -1,11 +1,12 @@
-"""The packer for each table format that `ingest.formats` lists."""
+"""The packer for each table format that `packing.formats` lists."""
 
 import os
 from collections.abc import Sequence
 
 from shardwriter.errors import BuildError
-from shardwriter.packing.listing import Listing, by_split
+from shardwriter.packing.listing import Listing
 from shardwriter.packing.settings import Settings
+from shardwriter.packing.splits import by_split
 from shardwriter.packing.tables import folder_names, hf_folders
 from shardwriter.packing.tables.arrow import ArrowFiles
 from shardwriter.packing.tables.delimited import Delimited
@@ -16,7 +17,6 @@ from shardwriter.packing.tables.packer import Table
 from shardwriter.packing.tables.parquet import Parquet
 from shardwriter.packing.tables.reader import Reader
 from shardwriter.packing.tables.text import TextFiles, TextLines
-from shardwriter.writing.values import files
 from shardwriter.writing.values.suffixes import suffix_of
 
 Listings = Sequence[Listing]
@@ -24,13 +24,7 @@ _METADATA_READERS: dict[str, type[Reader]] = {".csv": Delimited, ".jsonl": JsonR
 
 
 def delimited(listings: Listings, settings: Settings) -> Table:
-    table, paths = _table(listings, Delimited(settings)), _paths(listings)
-    if not settings.source_format and not settings.delimiter and suffix_of(paths[0]) == ".txt":
-        table.warnings.append(
-            f"{paths[0]} is read as CSV, with a header. For plain text give --source-format lines or text-files, "
-            "and to be rid of this warning --source-format csv."
-        )
-    return table
+    return _table(listings, Delimited(settings))
 
 
 def json_rows(listings: Listings, settings: Settings) -> Table:
@@ -38,18 +32,11 @@ def json_rows(listings: Listings, settings: Settings) -> Table:
 
 
 def parquet(listings: Listings, settings: Settings) -> Table:
-    table = Table(hf_folders.shard_splits(listings), Parquet(settings), folder_names.partitions(listings))
-    table.warnings += [
-        f"{each.place} is a Delta Lake table. Its log is not read, so rows that were deleted or replaced are packed "
-        "too. Export its current rows to plain Parquet files."
-        for each in listings
-        if each.is_folder and files.is_folder(f"{each.place.rstrip('/')}/_delta_log")
-    ]
-    return table
+    return _table(listings, Parquet(settings))
 
 
 def arrow(listings: Listings, settings: Settings) -> Table:
-    return Table(hf_folders.shard_splits(listings), ArrowFiles(settings), folder_names.partitions(listings))
+    return _table(listings, ArrowFiles(settings))
 
 
 def saved_dataset(listings: Listings, settings: Settings) -> Table:
@@ -66,10 +53,10 @@ def text_files(listings: Listings, settings: Settings) -> Table:
 
 def array_rows(listings: Listings, settings: Settings) -> Table:
     table = _table(listings, ArrayRows(settings))
-    if not settings.source_format and len(_paths(listings)) > len(by_split(listings)):
-        table.warnings.append(
-            "The first axis of each array is taken to count examples. If each file is one example, give "
-            "--source-format numpy-files, and to be rid of this warning --source-format numpy."
+    if not settings.source_format and len(_paths(listings)) > len(table.split_sizes):
+        raise BuildError(
+            f"The first axis of {_paths(listings)[0]} and the other arrays may count examples, or each file may be "
+            "one. Give --source-format numpy or --source-format numpy-files."
         )
     return table
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwriter.compat.arrow import with_column
-from shardwriter.packing.listing import class_name
+from shardwriter.packing.classes import class_name
 from shardwriter.packing.tables.arrow_types import change_leaf
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.kinds import Unstorable, ValueType

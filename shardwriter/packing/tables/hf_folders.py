@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwriter.errors import BuildError
-from shardwriter.packing.listing import SPLIT_NAMES, Listing, by_split
+from shardwriter.packing.listing import Listing
 from shardwriter.packing.settings import Settings
+from shardwriter.packing.splits import by_split
 from shardwriter.packing.tables.batch import Batch
 from shardwriter.writing.values import audio, files, images, video
 from shardwriter.writing.values.files import File
 
-_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}\b.*")
 METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
 
 
@@ -52,7 +52,7 @@ def saved_splits(listings: Sequence[Listing]) -> dict[str, list[File]]:
         if is_of_dict and not split and not listing.split:
             raise BuildError(f"{os.path.basename(folder)!r} can't name a split. Name each yourself: SPLIT={folder}.")
         data = [_require(known, f"{folder}/{entry['filename']}", file) for entry in state["_data_files"]]
-        parts.append(Listing(listing.split or split, folder, True, data))
+        parts.append(Listing(listing.split or split, folder, True, data, listing.questions))
     return by_split([part for part in parts if part.files] or parts)
 
 
@@ -60,16 +60,6 @@ def _require(known: dict[str, File], path: str, lister: File) -> File:
     if path not in known:
         raise BuildError(f"{path} is missing, though {lister.path} lists it. Copy the whole folder again.")
     return known[path]
-
-
-def shard_splits(listings: Sequence[Listing]) -> dict[str, list[File]]:
-    """On the Hub, a split of any name has files such as validation_matched-00000-of-00002.parquet."""
-    found = [(each, file, _SHARD.fullmatch(os.path.basename(file.path))) for each in listings for file in each.files]
-    names = {match[1] for _, _, match in found if match}
-    has_split_name = any(name.split("_")[0] in SPLIT_NAMES for name in names)
-    if any(each.split or not match for each, _, match in found) or len(names) < 2 or not has_split_name:
-        return by_split(listings)
-    return by_split([Listing(SPLIT_NAMES.get(it[1], it[1]), file.path, False, [file]) for _, file, it in found if it])
 
 
 def metadata_files(listings: Sequence[Listing]) -> list[Listing]:

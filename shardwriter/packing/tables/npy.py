@@ -106,7 +106,9 @@ class ArrayRows(RowReader):
             for first in range(0, total, step):
                 count = min(step, total - first)
                 columns = {name: _values(it.read(count)) if it else [None] * count for name, it in arrays.items()}
-                yield Batch(path, range(first + 1, first + count + 1), _as_rows(columns, path))
+                yield Batch(
+                    path, range(first + 1, first + count + 1), _as_rows(columns, path), time_units=_time_units(arrays)
+                )
 
     @contextlib.contextmanager
     def _arrays(self, path: str) -> Iterator[dict[str, _Array | None]]:
@@ -133,6 +135,10 @@ class ArrayRows(RowReader):
                 raise BuildError(f"{path} can't be read as {self.name}: {str(error) or 'it ends too soon'}.") from error
 
 
+def _time_units(arrays: dict[str, _Array | None]) -> dict[str, str]:
+    return {name: np.datetime_data(it.dtype)[0] for name, it in arrays.items() if it and it.dtype.kind == "m"}
+
+
 def _as_rows(columns: dict[str, list[Any]], path: str) -> list[Row]:
     """The fields of a lone structured array are the columns."""
     is_structured = suffix_of(path) != ".npz" and type(columns["value"][0]) is dict
@@ -153,7 +159,7 @@ class ArrayFiles(ArrayRows):
                 raise
             yield Batch(path, [], [], [str(error)])
         else:
-            yield Batch(path, [1], _as_rows(columns, path))
+            yield Batch(path, [1], _as_rows(columns, path), time_units=_time_units(arrays))
 
     def complete(self, batch: Batch) -> None:
         batch.add_file_name(self.root)

@@ -12,13 +12,13 @@ from shardwriter.codec.faults import shown
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Progress, Report
 from shardwriter.format import durable
-from shardwriter.packing.listing import lookalikes
-from shardwriter.packing.settings import Packer, Survey
+from shardwriter.packing.settings import IMAGE_OPTIONS, Packer, Survey
 from shardwriter.packing.tables.columns import Column, named_files
 from shardwriter.packing.tables.folder_names import Constants
 from shardwriter.packing.tables.reader import Reader
 from shardwriter.packing.tables.survey import Piece, Seen, Surveyor
 from shardwriter.packing.tables.tasks import Rows
+from shardwriter.units import counted
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.files import File
 from shardwriter.writing.values.layout import describe, layout
@@ -40,10 +40,15 @@ class Table(Packer):
         wanted = set(reader.columns.values())
         media = ["images"] if wanted & {"image", "audio", "video"} else []
         if "image" in wanted:
-            media += ["max_side", "jpeg_quality", "image_bits"]
+            media += IMAGE_OPTIONS
+        if list(reader.columns.values()).count("label") == 1:
+            media.append("labels")
         settings.refuse_all_but([*reader.options, "column", "holdout_by", *media], f"{reader.name} with these columns")
         self._columns = [Column(name, reader) for name in reader.columns]
         self._pieces: dict[str, list[Piece]] = {name: [] for name in self._files}
+        self.split_sizes = {name: counted(len(its_files), "file") for name, its_files in splits.items()}
+        self._classes: dict[str, dict[str, set[str]]] = {}  # by column and split
+        self._time_units: dict[str, tuple[str, str]] = {}  # by column, with the first file that has it
         self._names: set[str] = set()
         self._kind = kinds.Record({})
         self.expected_files: set[str] = set()  # A warning names those that no row does.
@@ -87,12 +92,21 @@ class Table(Packer):
         self._pieces[seen.split].append(seen.piece)
         for warning in seen.warnings:
             self._reader.warn(warning)
+        self.questions += [question for question in seen.questions if question not in self.questions[-100:]]
+        for name, unit in seen.time_units.items():
+            first_unit, first = self._time_units.setdefault(name, (unit, seen.path))
+            if unit != first_unit and not any(f"column {name!r} counts" in each for each in self.questions):
+                self.questions.append(
+                    f"The column {name!r} counts {first_unit} in {first}, and {unit} in {seen.path}. "
+                    "Save all with one unit, or for Parquet and Arrow give --time-unit, such as ns."
+                )
         if seen.piece.rows:
             self._names.update(seen.names)
             self._reader.merge(seen.observed, seen.path, functools.cache(lambda: seen.piece.load(folder)))
             try:
                 for column, part in zip(self._columns, seen.columns, strict=True):
                     column.merge(part)
+                    self._classes.setdefault(column.name, {}).setdefault(seen.split, set()).update(part.classes)
             except kinds.Unstorable as error:
                 raise BuildError(f"{seen.path}: {error}") from None
 
@@ -105,10 +119,14 @@ class Table(Packer):
                 close = difflib.get_close_matches(name, self._names, 1)
                 hint = f"Did you mean {close[0]!r}?" if close else f"It has {shown(sorted(self._names))}."
                 raise UsageError(f"The table has no column {name!r}. {hint}")
+        for column in self._columns:
+            self.questions += column.photos.questions(is_beside_other_fields=True)
+            if column.wanted == "label":
+                column.spellings = self.settle_classes(self._classes.pop(column.name))
+                column.labels = tuple(self.classes)
         given = {column.name: column.kind() for column in self._columns if column.wanted != "drop"}
         self._kind = kinds.Record(dict(sorted((self._reader.kinds() | given).items())))
-        for column in self._columns:
-            self.warnings += lookalikes(column.classes) + column.photos.warnings
+        self.questions += self._reader.questions
         if unnamed := self.expected_files:
             more = f" and {len(unnamed) - 1:,} more" if len(unnamed) > 1 else ""
             self.warnings.append(f"Left out, as no row of the metadata names it: {min(unnamed)}{more}.")

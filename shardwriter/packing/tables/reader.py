@@ -30,6 +30,7 @@ class Reader(abc.ABC):
         self.settings = settings
         self.columns = {name: kind for name, kind in settings.columns.items() if kind != "raw"}
         self.warnings: list[str] = []
+        self.questions: list[str] = []
         self.scratch: Path | None = None
         self.implied: Callable[[Batch], dict[str, list[Any]]] | None = None  # gives columns that follow from others
         self._kind: ValueType = kinds.Nothing()

@@ -59,6 +59,8 @@ class Seen(NamedTuple):
     piece: Piece
     faults: list[str]
     warnings: list[str]
+    questions: list[str]
+    time_units: dict[str, str]
     names: list[str]
     observed: Any  # for the reader to merge
     columns: list[Column]
@@ -148,7 +150,18 @@ class Surveyor:
         digest += digest_bytes(ascii(list(named_files(columns, batch))).encode())
         piece = Piece(Path(kept.name).name, kept.tell(), len(frozen), len(batch.lines), digest, place)
         kept.write(frozen)
-        return Seen(split, batch.path, piece, batch.faults, batch.warnings, batch.names(), observed, columns)
+        return Seen(
+            split,
+            batch.path,
+            piece,
+            batch.faults,
+            batch.warnings,
+            batch.questions,
+            batch.time_units,
+            batch.names(),
+            observed,
+            columns,
+        )
 
     def _complete(self, split: str, batch: Batch) -> None:
         """A hold-out judges a row as its file has it, so that what is added here moves no row to another split."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError
-from shardwriter.writing.values import audio_streams, files, suffixes
+from shardwriter.writing.values import audio_streams, cut_files, files, suffixes
 from shardwriter.writing.values.kinds import Sound, Unstorable
 
 SUFFIXES = frozenset(suffixes.AUDIO)
@@ -25,7 +25,7 @@ def _opened(source: str | bytes, name: str) -> Iterator[Any]:
         raise UsageError("Reading audio files needs soundfile. Run `pip install soundfile`.") from None
     try:
         with (
-            files.open_stored(source) if isinstance(source, str) else io.BytesIO(source) as file,
+            files.open_media(source) if isinstance(source, str) else io.BytesIO(source) as file,
             soundfile.SoundFile(file) as sound,
         ):
             yield sound
@@ -63,6 +63,8 @@ def samples(source: str | bytes, kind: Sound) -> tuple[NDArray[Any], int]:
 def _recordings(source: str | bytes, name: str) -> list[bytes]:
     try:
         return audio_streams.recordings(files.read(source) if isinstance(source, str) else source)
+    except EOFError:
+        raise cut_files.cut_short(name) from None
     except OSError as error:
         raise Unstorable(f"{name} can't be read: {error.strerror}.") from None
 

@@ -1,7 +1,8 @@
 """Audio files whose headers give a wrong length or none, at which libsndfile would stop early without a word.
 
 Recorders that crash, encoders that write to a pipe, and `cat a.mp3 b.mp3` all make such files. Each function here
-gives the recordings in a file, as files whose headers cover all their sound. None decodes anything.
+gives the recordings in a file, as files whose headers cover all their sound. None decodes anything. A file that
+holds less than its header promises raises EOFError.
 """
 
 import functools
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _MAX_PADDING = 4096
+_UNKNOWN_LENGTH = 0x7F000000  # An encoder that writes to a pipe gives 0, or a length near 2 or 4 GiB.
 _FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\2-\4]\0.[\0-\x7f]{4}", re.DOTALL)
 _KILOBITS = {
@@ -70,6 +72,8 @@ def _chunked(data: bytes, number: str, sound_chunk: bytes) -> Iterator[bytes]:
         if at + 8 > len(data):
             break
         end = chunk_end(at)
+        if len(data) + 1 < end < _UNKNOWN_LENGTH:
+            raise EOFError
         following = re.compile(re.escape(data[:4]) + b"...." + re.escape(data[8:12]), re.DOTALL).search(data, end)
         if following:
             yield data[: following.start()]
@@ -122,6 +126,8 @@ def _mp3(data: bytes) -> Iterator[bytes]:
             header = bytes([0xFF, first[1] | 1, 0x90 | first[2] & 0x0C, first[3]])
             first = (header.ljust(_side_end(header), b"\0") + b"Xing\0\0\0\1").ljust(_mp3_header(header[:3]), b"\0")
             at = _count_at(first)
+        elif len(rest) + 1 < struct.unpack_from(">I", first, at)[0]:  # Some encoders count the first frame too.
+            raise EOFError
         if rest:
             yield b"".join([first[:at], struct.pack(">I", len(rest)), first[at + 4 :], *rest])
 

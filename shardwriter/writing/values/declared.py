@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def _of_sequence(element: Convert) -> Convert:
 
 
 def _of_image(feature: Any, image_options: images.ImageOptions) -> Convert:
-    kind = Picture(feature.shape[-1])
+    kind, image_options = Picture(feature.shape[-1]), replace(image_options, upright=False)  # as in TFDS
     is_lossy = image_options.wants_jpeg(kind) and feature.encoding_format != "png"
 
     def fits(size: tuple[int, ...]) -> bool:

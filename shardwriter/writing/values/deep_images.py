@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageColor
 
 from shardwriter.writing.values import tiff
 from shardwriter.writing.values.kinds import Unstorable
@@ -65,6 +65,21 @@ def with_channels(array: NDArray[np.uint16], channels: int) -> NDArray[np.uint16
     colour = np.broadcast_to(colour, (*array.shape[:2], 3 if channels > 2 else 1))
     alpha = array[..., -1:] if has_alpha else np.full_like(array[..., :1], 0xFFFF)
     return np.concatenate([colour] if channels % 2 else [colour, alpha], axis=2)
+
+
+def turned(array: NDArray[np.uint16], orientation: int | None) -> NDArray[np.uint16]:
+    """Upright, by an EXIF orientation."""
+    array = array.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else array
+    return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def laid_on(array: NDArray[np.uint16], background: str | None) -> NDArray[np.uint16]:
+    if not background or array.shape[2] % 2:
+        return array
+    colour, opacity = array[..., :-1], array[..., -1:] / 0xFFFF
+    behind = 257 * np.array(ImageColor.getcolor(background, "RGB" if colour.shape[2] == 3 else "L"))
+    mixed: NDArray[np.uint16] = np.rint(colour * opacity + behind * (1 - opacity)).astype(np.uint16)
+    return mixed
 
 
 def resized(array: NDArray[np.uint16], size: tuple[int, int]) -> NDArray[np.uint16]:

@@ -20,11 +20,16 @@ from shardwriter.storage.input_files import File as File
 from shardwriter.storage.input_files import file_at as file_at
 from shardwriter.storage.input_files import input_files
 from shardwriter.storage.object_store import inputs
-from shardwriter.writing.values.suffixes import COMPRESSIONS
 
 Found = TypeVar("Found")
 UNPACKING_ERRORS: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)
 _REQUESTS_AT_ONCE = 16
+_MAGIC = {
+    "gzip": rb"\x1f\x8b\x08",
+    "Zstandard": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\0",
+}
 _LITTER = frozenset(["__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "_success", "icon\r"])
 
 
@@ -47,7 +52,15 @@ def beside(folder: str, name: str) -> str:
 
 
 def is_compressed(path: str) -> bool:
-    return path.lower().endswith(tuple(COMPRESSIONS))
+    with _open_as_stored(path) as file:
+        return _compression_of(file) is not None
+
+
+def _compression_of(file: IO[bytes]) -> str | None:
+    """By the first bytes, since a name can say .tgz, or nothing, as after `gcloud storage cp -Z`."""
+    start = file.read(10)
+    file.seek(0)
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, start, re.DOTALL)), None)
 
 
 def is_folder(path: str) -> bool:
@@ -85,24 +98,40 @@ def read_ahead(paths: Iterable[str]) -> contextlib.AbstractContextManager[None]:
 
 
 def read(path: str) -> bytes:
-    return inputs.read_input(storage_at(path))
+    """A bucket may hold any file in gzip's encoding, and serves it as the plain one."""
+    data = inputs.read_input(storage_at(path))
+    if is_remote(path) and re.match(_MAGIC["gzip"], data):
+        with contextlib.suppress(*UNPACKING_ERRORS):  # Whoever parses it will report a damaged one.
+            return _unpacking(io.BytesIO(data), "gzip").read()
+    return data
 
 
 def open_stored(path: str) -> IO[bytes]:
     return inputs.open_input(storage_at(path))
 
 
-@contextlib.contextmanager
-def open_unzipped(path: str) -> Iterator[IO[bytes]]:
+def open_media(path: str) -> IO[bytes]:
+    """What `read` gives, as a file of which the header alone is cheap."""
+    file = open_stored(path)
+    if is_remote(path) and _compression_of(file) == "gzip":
+        file.close()
+        return io.BytesIO(read(path))
+    return file
+
+
+def _open_as_stored(path: str) -> IO[bytes]:
     try:
-        stored = open_stored(path)
+        return open_stored(path)
     except OSError as error:
         raise BuildError(f"{path} can't be opened: {error.strerror}.") from None
-    with stored:
-        if not is_compressed(path):
+
+
+@contextlib.contextmanager
+def open_unzipped(path: str) -> Iterator[IO[bytes]]:
+    with _open_as_stored(path) as stored:
+        if not (compression := _compression_of(stored)):
             yield stored
             return
-        compression = COMPRESSIONS[os.path.splitext(path.lower())[1]]
         try:
             yield _unpacking(stored, compression)
         except UNPACKING_ERRORS as error:

@@ -1,5 +1,6 @@
 """How the user wants images stored."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ class ImageOptions:
     jpeg_quality: int | None = None
     photos: bool = False  # As for `pack`: the quality also applies to grey images and to JPEG files.
     bits: int | None = None
+    upright: bool = True  # Whether a file's EXIF orientation is applied.
+    background: str | None = None  # A colour for what is transparent, or "keep".
+    palette: str | None = None  # "indices" or "colours"
 
     def __post_init__(self) -> None:
         if self.jpeg_quality is not None and not (type(self.jpeg_quality) is int and 1 <= self.jpeg_quality <= 100):
@@ -20,6 +24,12 @@ class ImageOptions:
             raise UsageError(f"--max-side must be a number of pixels above 0, not {self.max_side!r}.")
         if self.bits not in (None, 8, 16):
             raise UsageError(f"--image-bits must be 8 or 16, not {self.bits!r}.")
+        if self.background is not None and not re.fullmatch("keep|white|black|#[0-9a-fA-F]{6}", str(self.background)):
+            raise UsageError(f"--background must be keep, white, black or like #808080, not {self.background!r}.")
+        if self.background == "keep" and self.jpeg_quality:
+            raise UsageError("JPEG holds no transparency. Leave out --jpeg-quality, or give --background a colour.")
+        if self.palette not in (None, "indices", "colours"):
+            raise UsageError(f"--palette must be indices or colours, not {self.palette!r}.")
         if self.bits == 16 and self.jpeg_quality:
             raise UsageError("JPEG holds 8 bits a sample. Leave out --image-bits 16 or --jpeg-quality.")
 
@@ -28,4 +38,5 @@ class ImageOptions:
 
     def wants_jpeg(self, kind: Any) -> bool:
         """Takes a `Picture`."""
-        return bool(self.jpeg_quality) and kind.bits == 8 and kind.channels in ((1, 3) if self.photos else (3,))
+        is_photo = kind.bits == 8 and kind.channels in ((1, 3) if self.photos else (3,)) and not kind.palette
+        return bool(self.jpeg_quality) and is_photo

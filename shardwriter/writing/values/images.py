@@ -4,14 +4,15 @@ import contextlib
 import io
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from shardwriter.codec.png import encode_pngs
-from shardwriter.writing.values import deep_images, files, limits, suffixes, tiff
+from shardwriter.writing.values import cut_files, deep_images, files, limits, suffixes, tiff
 from shardwriter.writing.values.image_options import ImageOptions as ImageOptions
 from shardwriter.writing.values.kinds import Array, Picture, Unstorable
 from shardwriter.writing.values.media_files import Content, bytes_of, open_content, size_of
@@ -23,6 +24,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _LARGEST_JPEG_BYTES = 2**29  # TensorFlow refuses to decode one with more pixel bytes.
 _DEEP_CHANNELS = "shardwriter.deep_channels"  # Noted in the `info` of an opened file that Pillow would cut to 8 bits.
 USUAL_QUALITY = 95
+SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 
 
 class NoImage(Unstorable):
@@ -44,7 +46,7 @@ def opened(source: str | bytes | IO[bytes], name: str = "the image") -> Iterator
         with contextlib.ExitStack() as stack:
             if isinstance(source, str | bytes):
                 source = stack.enter_context(
-                    files.open_stored(source) if isinstance(source, str) else io.BytesIO(source)
+                    files.open_media(source) if isinstance(source, str) else io.BytesIO(source)
                 )
             source.seek(0)
             if source.read(4) in tiff.MAGIC and (found := tiff.type_in(source, name))[1]:
@@ -102,28 +104,54 @@ def _is_deep_grey(picture: Image.Image) -> bool:
 def kind_of_file(path: str) -> Picture | Array:
     try:
         with opened(path) as picture:
-            return kind_of(picture)
+            kind = replace(kind_of(picture), palette=picture.mode == "P" and picture.format != "GIF")
+            return replace(kind, shape=kind.shape[::-1]) if orientation_of(picture) in SIDEWAYS else kind
     except NoImage as error:
         return error.array
 
 
+def orientation_of(picture: Image.Image) -> int | None:
+    """None for one that is upright. Pillow turns a TIFF file itself."""
+    if picture.format == "TIFF" or picture.info.keys().isdisjoint(("exif", "Raw profile type exif", "xmp")):
+        return None
+    orientation = picture.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in range(2, 9) else None
+
+
+def uses_transparency(picture: Image.Image) -> bool:
+    """Many programs save an alpha channel that is opaque throughout."""
+    return picture.has_transparency_data and picture.convert("RGBA").getchannel("A").getextrema()[0] != 255
+
+
 def from_file(content: Content, kind: Picture, image_options: ImageOptions, name: str = "the image") -> Content:
     with open_content(content) as file, opened(file, name) as picture:
-        if _stays(picture, kind, image_options, name):
-            return content
         is_jpeg, too_big = picture.format in _JPEG, image_options.shrinks(picture.size)
+        if is_jpeg or picture.format == "PNG":
+            cut_files.require_whole_image(file, is_jpeg, name)
+        orientation = orientation_of(picture) if image_options.upright else None
+        hides = image_options.photos and kind.channels in (1, 3) and not kind.palette and uses_transparency(picture)
+        if hides and image_options.background in (None, "keep"):
+            raise Unstorable(f"{name} is partly transparent. Give --background white, black or #RRGGBB.")
+        background = image_options.background if hides else None
+        if not (orientation or hides) and _stays(picture, kind, image_options, name):
+            return content
         if kind.bits == 16 or (picture.mode == "I" and picture.info[_DEEP_CHANNELS]):
-            return _deep_png(deep_pixels(picture, bytes_of(content), name), kind, image_options.max_side)
+            pixels = deep_images.turned(deep_pixels(picture, bytes_of(content), name), orientation)
+            return _deep_png(deep_images.laid_on(pixels, background), kind, image_options.max_side)
         quality = image_options.jpeg_quality if image_options.wants_jpeg(kind) else None
-        quality = quality or (USUAL_QUALITY if is_jpeg and too_big else None)
-        encoded = encode(picture, kind, quality, image_options.max_side)
-        would_grow = is_jpeg and not too_big and kind.channels in (1, 3) and size_of(content) <= len(encoded)
+        is_lossy = is_jpeg and kind.channels in (1, 3) and not kind.palette
+        quality = quality or (USUAL_QUALITY if is_lossy and (too_big or orientation) else None)
+        shown = ImageOps.exif_transpose(picture) if orientation else picture
+        if background:
+            shown = Image.alpha_composite(Image.new("RGBA", shown.size, background), shown.convert("RGBA"))
+        encoded = encode(shown, kind, quality, image_options.max_side)
+        would_grow = is_lossy and not (too_big or orientation) and size_of(content) <= len(encoded)
         return content if would_grow else encoded
 
 
 def _stays(picture: Image.Image, kind: Picture, image_options: ImageOptions, name: str) -> bool:
     """Whether the file is stored as it is."""
-    if image_options.shrinks(picture.size):
+    if image_options.shrinks(picture.size) or (kind.palette and picture.mode == "P"):
         return False
     if picture.format not in _JPEG:
         is_readable = picture.format == "PNG" and picture.mode != "1" and kind.bits <= kind_of(picture).bits
@@ -200,9 +228,11 @@ def encode(picture: Image.Image, kind: Picture, quality: int | None, max_side: i
         picture.draft(None, (2 * size[0], 2 * size[1]))  # A JPEG decodes much faster at a fraction of its size.
     if _is_deep_grey(picture):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if kind.palette and picture.mode == "P":
+        picture = Image.fromarray(np.asarray(picture))
     picture = _in_mode(picture, kind.channels)
-    if picture.size != size:
-        picture = picture.resize(size, Image.Resampling.LANCZOS)
+    if picture.size != size:  # A mean of two class numbers would be a third class.
+        picture = picture.resize(size, Image.Resampling.NEAREST if kind.palette else Image.Resampling.LANCZOS)
     if not quality:
         return encode_pngs(np.asarray(picture).reshape(1, size[1], size[0], -1))[0]
     file, tags = io.BytesIO(), Image.Exif()

@@ -3,7 +3,7 @@
 `join` is commutative and associative, so inferred features do not depend on the order of the input.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,8 +38,6 @@ class TooManyKeys(Mixed):
 @dataclass(frozen=True)
 class ValueType:
     optional: bool = field(default=False, kw_only=True)
-    # A `str` was taken for the name of a file. It is stored like any other file, and only calls for a warning.
-    from_text: bool = field(default=False, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,7 @@ class Number(ValueType):
 
 @dataclass(frozen=True)
 class Text(ValueType):
-    # Named like an image or audio file, which does not exist. It is stored like any other text.
-    like_file: bool = field(default=False, repr=False)
+    pass
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,8 @@ class Array(Shaped):
 class Picture(Shaped):
     channels: int
     bits: int = 8
+    # Its files have palettes. With one channel their indices are stored, and otherwise that is yet to be decided.
+    palette: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,26 +152,13 @@ def join(one: ValueType, other: ValueType, in_one_list: bool = False) -> ValueTy
         raise Mixed("it holds both {} and {}.".format(*sorted([_in_words(one), _in_words(other)])))
     if isinstance(joined, Shaped) and isinstance(one, Shaped) and isinstance(other, Shaped):
         joined = replace(joined, uneven=one.uneven or other.uneven or (in_one_list and one.shape != other.shape))
-    optional, from_text = one.optional or other.optional, one.from_text or other.from_text
-    if (joined.optional, joined.from_text) == (optional, from_text):
-        return joined
-    return replace(joined, optional=optional, from_text=from_text)
-
-
-def file_name_fields(kind: ValueType, path: str = "") -> Iterator[str]:
-    """The fields in which a `str` was taken for the name of a file."""
-    if kind.from_text:
-        yield path
-    elif isinstance(kind, ListOf):
-        yield from file_name_fields(kind.element, path)
-    elif isinstance(kind, Record):
-        for name, member in kind.members.items():
-            yield from file_name_fields(member, f"{path}/{name}" if path else name)
+    optional = one.optional or other.optional
+    return joined if joined.optional == optional else replace(joined, optional=optional)
 
 
 def _join(one: ValueType, other: ValueType, in_one_list: bool) -> ValueType | None:
     match one, other:
-        case (Nothing(), _) | (Text(like_file=True), Text() | Picture() | Sound()):
+        case Nothing(), _:
             return other
         case Copied(), _:
             return one if not isinstance(other, Copied) or one.feature == other.feature else None
@@ -192,10 +178,10 @@ def _join(one: ValueType, other: ValueType, in_one_list: bool) -> ValueType | No
             return one
         case Picture(), Picture() if one.bits == other.bits:
             channels = 4 if {one.channels, other.channels} == {2, 3} else max(one.channels, other.channels)
-            return replace(one, channels=channels)
+            return replace(one, channels=channels, palette=one.palette and other.palette)
         case Sound(), Sound() if one.channels in (1, other.channels):
             return Sound(other.channels, one.rate if one.rate == other.rate else None, one.deep or other.deep)
-        case (Text(), Text(like_file=False)) | (Bytes(), Bytes()) | (Label(), Label()) | (Video(), Video()):
+        case (Text(), Text()) | (Bytes(), Bytes()) | (Label(), Label()) | (Video(), Video()):
             return other
     return None
 

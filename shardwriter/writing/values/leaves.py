@@ -125,9 +125,14 @@ def array(kind: kinds.Array, context: Context) -> Storage:
 
 def picture(kind: kinds.Picture, context: Context) -> Storage:
     image_options = context.image_options
+    if kind.palette and kind.channels > 1:
+        raise Unstorable(
+            "its images have a palette, so they may be masks of class numbers, or pictures. "
+            'Give np.asarray(Image.open(path)) for the numbers, or Image.open(path).convert("RGB") for the colours.'
+        )
 
     def convert(value: Any) -> Content:
-        if isinstance(value, str | os.PathLike):
+        if isinstance(value, os.PathLike if context.observer else (str, os.PathLike)):
             content = content_of(value)
             if context.observer:
                 with open_content(content) as file, images.opened(file, os.fspath(value)) as opened:
@@ -157,7 +162,7 @@ def video_file(kind: kinds.Video, context: Context) -> Storage:
     def convert(value: Any) -> Content:
         content = content_of(context.fitted(kind, value) if context.observer else value)
         with open_content(content) as file:
-            video.require_video(file.read(video.HEADER_BYTES), "it" if content is value else os.fspath(value))
+            video.require_video(file, "it" if content is value else os.fspath(value))
         return context.kept(content)
 
     return Storage(features.Tensor(shape=(), dtype=np.str_), convert, b"", "video file as bytes")
@@ -168,11 +173,8 @@ def sound(kind: kinds.Sound, context: Context) -> Storage:
         raise Unstorable("TFDS can't read back a list of audio files. Make each its own example, or pass arrays.")
 
     def convert(value: Any) -> Any:
-        if not isinstance(value, str):
-            context.fitted(kind, value)
+        context.fitted(kind, value)
         source = value if isinstance(value, bytes) else os.fspath(value)
-        if context.observer and kinds.join(kind, audio.kind_of(source)) != kind:
-            raise Misfit
         samples, rate = audio.samples(source, kind)
         return samples if kind.rate else {"samples": samples, "sample_rate": rate}
 

@@ -90,7 +90,7 @@ class Observer:
     def kind_of(self, value: Any, depth: int = 0) -> ValueType:
         if type(value) is int:
             return _INTEGER if value in INT64 else _LONG
-        if type(value) in _PLAIN and not (self.paths_are_files and type(value) is str):
+        if type(value) in _PLAIN:
             return _PLAIN[type(value)]
         if type(value) is kinds.Untouched:
             return kinds.Copied(value.origin.digest)
@@ -102,10 +102,10 @@ class Observer:
             return kinds.Record(dict(self._members(value, depth)))
         if isinstance(value, list) or (self.frames_are_images and is_clip(value)):
             return kinds.ListOf(kinds.join_all([self.kind_of(each, depth + 1) for each in value], in_one_list=True))
-        if isinstance(value, str | os.PathLike):
-            return self._of_text(value)
+        if isinstance(value, os.PathLike):
+            return self._of_path(os.fspath(value))
         if isinstance(value, Image.Image):
-            return images.kind_of(value)
+            return replace(images.kind_of(value), palette=value.mode == "P" and value.format != "GIF")
         if isinstance(value, np.ndarray | np.generic) and (
             value.dtype.kind in "biufc" or value.dtype.name == "bfloat16"
         ):
@@ -128,14 +128,10 @@ class Observer:
             return kinds.Picture(3, shape=array.shape[:2])
         return kinds.Array(array.dtype.name, array.ndim, array.size == 0, shape=array.shape)
 
-    def _of_text(self, text: "str | os.PathLike[str]") -> ValueType:
-        suffix = os.path.splitext(text)[1].lower()
-        if self.paths_are_files and suffix in video.SUFFIXES and not isinstance(text, str):
+    def _of_path(self, path: str) -> ValueType:
+        suffix = os.path.splitext(path)[1].lower() if self.paths_are_files else ""
+        if suffix in video.SUFFIXES:
             return kinds.Video()
-        if not self.paths_are_files or suffix not in images.SUFFIXES | audio.SUFFIXES:
-            return _PLAIN[str]
-        if isinstance(text, str) and not os.path.isfile(text):
-            return kinds.Text(like_file=True)
         if suffix in audio.SUFFIXES:
-            return replace(audio.kind_of(os.fspath(text)), from_text=isinstance(text, str))
-        return replace(images.kind_of_file(os.fspath(text)), from_text=isinstance(text, str))
+            return audio.kind_of(path)
+        return images.kind_of_file(path) if suffix in images.SUFFIXES else _PLAIN[str]

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tensorflow_datasets import features
 
 from shardwriter.changes.digest import digest_bytes
-from shardwriter.compat.tfds_features import sequence_length
+from shardwriter.compat.tfds_features import is_unencoded, sequence_length
 from shardwriter.errors import UsageError
 from shardwriter.read.features import StoredFeatures
 from shardwriter.writing.values.kinds import Unstorable
@@ -23,6 +24,7 @@ def as_features(declared: Any) -> Any:
         raise UsageError(f"features= must be a dict of TFDS features: {error}") from None
     if not isinstance(found, features.FeaturesDict):
         raise UsageError(f"features= must be a dict of TFDS features, not a {type(found).__name__}.")
+    _require_readable(found, "")
     return found
 
 
@@ -34,7 +36,33 @@ def _for_tfds(declared: Any) -> Any:
         return {name: _for_tfds(member) for name, member in with_text_keys(declared).items()}
     if type(declared) is features.FeaturesDict:
         return features.FeaturesDict(_for_tfds(dict(declared.items())), doc=declared.doc)
-    return declared
+    return _exact(features.features_dict.to_feature(declared))
+
+
+def _exact(feature: Any) -> Any:
+    """TFDS would round a plain float64 to 32 bits. Stored as its bytes, it reads back whole, in the same shape."""
+    if type(feature) in (features.Tensor, features.Scalar) and feature.np_dtype == np.float64 and is_unencoded(feature):
+        return features.Tensor(shape=feature.shape, dtype=np.float64, encoding="bytes", doc=feature.doc)
+    if type(feature) is features.FeaturesDict:
+        return features.FeaturesDict({name: _exact(it) for name, it in feature.items()}, doc=feature.doc)
+    if type(feature) in (features.Sequence, features.Dataset):
+        return type(feature)(_exact(feature.feature), length=sequence_length(feature), doc=feature.doc)
+    return feature
+
+
+def _require_readable(feature: Any, path: str, lists_in_steps: int | None = None) -> None:
+    if isinstance(feature, features.FeaturesDict):
+        for name, member in feature.items():
+            _require_readable(member, f"{path}/{name}".lstrip("/"), lists_in_steps)
+    elif isinstance(feature, features.Dataset):
+        _require_readable(feature.feature, path, 0)
+    elif isinstance(feature, features.Sequence):
+        _require_readable(feature.feature, path, None if lists_in_steps is None else lists_in_steps + 1)
+    elif isinstance(feature, features.Image) and lists_in_steps:
+        raise UsageError(
+            f"features= has a Sequence of images within a Dataset, at {path!r}, which tfds.load can't read back. "
+            "Give each image a field of its own, or declare one Tensor of dtype uint8."
+        )
 
 
 def load_stored(stored: StoredFeatures) -> Any:
