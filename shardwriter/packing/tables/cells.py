@@ -100,7 +100,7 @@ def _without_gaps(column: Any) -> Any:
         is_gap = pc.is_in(column, pa.array(MISSING))
     else:
         is_gap = pc.equal(pc.binary_length(column), 0)
-    return pc.if_else(is_gap, None, column) if is_gap.true_count else column
+    return pc.if_else(is_gap, None, column) if pc.any(is_gap).as_py() else column
 
 
 class Sighting(NamedTuple):
@@ -141,7 +141,7 @@ def _fitting(cells: Any, readings: list[Reading]) -> list[Reading]:
     def all_match(cell: str) -> bool:
         if len(cells) < _MANY_CELLS:
             return all(map(re.compile(cell, re.ASCII).fullmatch, text[0].as_py().split("\n")))
-        return bool(pc.match_substring_regex(text, rf"^(?:{cell})(?:\n(?:{cell}))*$").true_count)
+        return bool(pc.match_substring_regex(text, rf"^(?:{cell})(?:\n(?:{cell}))*$")[0].as_py())
 
     if INT in readings and all_match(_SMALL_INTEGER):
         return [each for each in readings if each != BOOL]
