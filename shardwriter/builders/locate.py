@@ -253,8 +253,13 @@ def _register(name: str, folder: Path, is_package: bool) -> bool:
     if spec is None or spec.submodule_search_locations is None:  # A module beside the folder has the name.
         return False
     sys.path.insert(0 if is_package else len(sys.path), str(folder.parent))
-    sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(folder))
     if spec.loader:
+        sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
+    else:  # As if it had an empty __init__.py, since an older TFDS fails on a namespace package.
+        spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+        assert spec
+        spec.has_location = False
+        sys.modules[name] = importlib.util.module_from_spec(spec)
     return True

@@ -61,10 +61,12 @@ class Repeated:
 Feature = Leaf | Group | Repeated
 
 
-def parse_features(node: dict[str, Any], read_text: Callable[[str], str | None], stem: str | None = None) -> Feature:
+def parse_features(
+    node: dict[str, Any], read_text: Callable[[str], str | None], stem: str | None = None, foreign_parent: str = ""
+) -> Feature:
     """`read_text` gives a label file's content, or None. Raises LookupError, TypeError or ValueError on nonsense."""
     python_class, form, content = _content(node)
-    foreign = "" if python_class.startswith(_TFDS_FEATURES) else python_class
+    foreign = foreign_parent if python_class.startswith(_TFDS_FEATURES) else python_class
     shape, dtype = _shape(content.get("shape")), str(content.get("dtype") or "")
     encoding = str(content.get("encoding") or "none").lower()
 
@@ -78,9 +80,11 @@ def parse_features(node: dict[str, Any], read_text: Callable[[str], str | None],
     match form:
         case "featuresDict":
             children = sorted(content.get("features", {}).items())
-            return Group({key: parse_features(each, read_text, member_stem(stem, key)) for key, each in children})
+            return Group(
+                {key: parse_features(each, read_text, member_stem(stem, key), foreign) for key, each in children}
+            )
         case "sequence":
-            item = parse_features(content["feature"], read_text, stem)
+            item = parse_features(content["feature"], read_text, stem, foreign)
             return Repeated(item, _size(content.get("length", 0)), as_steps=python_class.endswith(".Dataset"))
         case "translation" if content.get("variableLanguagesPerExample") or python_class.endswith("VariableLanguages"):
             return Repeated(Group({"language": Leaf("text"), "translation": Leaf("text")}))
@@ -191,6 +195,15 @@ def leaves(feature: Feature, path: str = "", lengths: Shape = ()) -> Iterator[tu
     else:
         for name, child in feature.children.items():
             yield from leaves(child, child_path(path, name), lengths)
+
+
+def sequences(feature: Feature, path: str = "") -> Iterator[tuple[str, Repeated]]:
+    """Those that lie within no other, each with its path."""
+    if isinstance(feature, Repeated):
+        yield path, feature
+    elif isinstance(feature, Group):
+        for name, child in feature.children.items():
+            yield from sequences(child, child_path(path, name))
 
 
 def select(feature: Feature, fields: Sequence[str]) -> Feature:

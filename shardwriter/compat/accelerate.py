@@ -7,8 +7,10 @@ stream looks at who calls it, and gives the whole job's examples to Accelerate's
 An Accelerate without these classes is taken for any other caller.
 """
 
+import contextlib
+import os
 import sys
-import warnings
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,13 +38,10 @@ def outer_layout(batch_size: int, world_size: int) -> tuple[int, int] | None:
     for dispatcher in callers("DataLoaderDispatcher"):  # Rank 0 reads a step's batches, and sends them out.
         ranks = sys.modules["accelerate"].PartialState().num_processes
         if ranks > 1 and dispatcher.use_stateful_dataloader:
-            problem = (
+            raise UsageError(
                 "With use_stateful_dataloader, Accelerate saves a dispatched stream's place some batches late. Pass "
                 "DataLoaderConfiguration(dispatch_batches=False), or prepare shardwriter.loader(stream) instead."
             )
-            if world_size > 1:
-                raise UsageError(problem)
-            warnings.warn(problem, stacklevel=2)
         if ranks > 1 and world_size > 1:
             return dispatcher.batch_size or batch_size, 1 if dispatcher.split_batches else ranks
     return None
@@ -55,3 +54,32 @@ def loader_starting_a_pass() -> Any:
 
 def set_pass_count(loader: Any, count: int) -> None:
     loader.iteration = count
+
+
+def _state(name: str) -> dict[str, Any]:
+    """Empty until an Accelerator is made."""
+    return dict(getattr(getattr(sys.modules.get("accelerate.state"), name, None), "_shared_state", {}))
+
+
+def has_model_parallelism() -> bool:
+    config = _state("AcceleratorState").get("parallelism_config")
+    return any(getattr(config, f"{kind}_size", 1) > 1 for kind in ("tp", "cp", "sp"))
+
+
+def may_divide_unseen(is_spawned_worker: bool) -> bool:
+    """Another thread's stack, or that of a process that was started afresh, doesn't show who wants the examples."""
+    if is_spawned_worker:
+        return "accelerate" in sys.modules or any(name.startswith("ACCELERATE_") for name in os.environ)
+    is_elsewhere = threading.current_thread() is not threading.main_thread()
+    return is_elsewhere and bool(_state("PartialState").get("num_processes", 1) > 1)
+
+
+@contextlib.contextmanager
+def counting_metrics(accelerator: Any, loader: Any, remainder: int) -> Iterator[None]:
+    """Once the loader sets `end_of_dataloader`, `gather_for_metrics` keeps only the first `remainder` rows."""
+    loader.end_of_dataloader, loader.remainder = False, remainder
+    accelerator.gradient_state._add_dataloader(loader)
+    try:
+        yield
+    finally:
+        accelerator.gradient_state._remove_dataloader(loader)

@@ -1,8 +1,10 @@
-"""What TensorFlow and JAX keep to themselves about their state. Nothing here imports either.
+"""What TensorFlow, JAX and PyTorch keep to themselves about their state. Nothing here imports them.
 
-If a name has gone, they raise AttributeError. Workers are then started afresh, which is slower and always safe.
+If a name has gone, the first two functions raise AttributeError.
+Workers are then started afresh, which is slower and always safe.
 """
 
+import re
 import sys
 from typing import Any
 
@@ -22,3 +24,11 @@ def tensorflow_generator() -> Any:
     """The `random.Random` that seeds TensorFlow's operations. None until `tf.random.set_seed` is called."""
     context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
     return getattr(context, "_rng", None) if getattr(context, "_seed", None) is not None else None
+
+
+def has_model_parallel_groups() -> bool:
+    """By the names that PyTorch's device meshes and Megatron give their process groups."""
+    world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+    named = r"mesh_(tp|cp|sp|pp|tensor|context|model|pipeline)|(tensor_model|context|pipeline_model)_parallel_group"
+    groups = getattr(world, "pg_map", ())
+    return any(re.match(named, getattr(each, "group_desc", "").lower()) and each.size() > 1 for each in groups)

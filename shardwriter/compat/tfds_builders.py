@@ -252,7 +252,7 @@ def builder_class_for(
     class Own(dataset_builder.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[misc, call-arg]
         name = dataset
         VERSION = utils.Version(version)
-        url_infos = None
+        url_infos = code_path = None
 
         def _info(self) -> Any:
             return dataset_info.DatasetInfo(builder=self, disable_shuffling=not shuffle)

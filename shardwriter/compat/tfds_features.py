@@ -124,3 +124,16 @@ def known_class(feature: Any) -> str | None:
     base = next(base for base in own.__mro__ if base.__module__.startswith("tensorflow_datasets.core.features."))
     same = all(getattr(own, name, None) is getattr(base, name, None) for name in _ENCODING_METHODS)
     return base.__name__ if same else None
+
+
+def classes_that_decode_as_tfds(feature: Any) -> set[str]:
+    """Of the classes from outside TFDS in a feature tree, those that add no decoding of their own."""
+    own = [each for each in type(feature).__mro__[:-1] if not each.__module__.startswith("tensorflow_datasets.")]
+    decodes = any(name.startswith(("decode_", "deserialize_")) for each in own for name in vars(each))
+    is_foreign = type(feature) in own and not decodes
+    inner = [
+        *vars(feature).get("_feature_dict", {}).values(),
+        *(it for name, it in vars(feature).items() if name == "_feature"),
+    ]
+    found = set[str]().union(*map(classes_that_decode_as_tfds, inner))
+    return found | ({f"{type(feature).__module__}.{type(feature).__name__}"} if is_foreign else set())

@@ -18,6 +18,7 @@ class Manifest:
     missing_splits: list[str] = field(default_factory=list)
     skipped: int = 0
     has_partial_source: bool = False  # It was made of a dataset that is partial.
+    plain_classes: list[str] = field(default_factory=list)  # Feature classes from outside TFDS that decode as it does.
 
     @property
     def has_partial_splits(self) -> bool:
@@ -30,7 +31,7 @@ class Manifest:
         if self.max_examples_per_split is not None:
             reasons.append(f"capped at {self.max_examples_per_split} examples a split")
         if self.has_partial_source:
-            reasons.append("made of a partial dataset")
+            reasons.append("made of a partial source")
         if self.missing_splits:
             reasons.append(f"without {', '.join(self.missing_splits)}")
         return " and ".join(reasons) or None
@@ -46,7 +47,7 @@ def parse_manifest(content: bytes, place: str) -> Manifest:
         if fields["format_version"] > VERSION:
             raise ShardwriterError(f"{place} has format version {fields['format_version']}. Upgrade shardwriter.")
         if fields["format_version"] == 1:
-            fields["has_partial_source"] = False
+            fields |= {"has_partial_source": False, "plain_classes": []}
         return Manifest(**{known.name: fields[known.name] for known in dataclasses.fields(Manifest)})
     except (ValueError, KeyError, TypeError) as error:
         raise DamageError(f"{place} is damaged ({error!r}). Copy or build the dataset again.") from None

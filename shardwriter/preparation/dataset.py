@@ -76,7 +76,10 @@ class DatasetBuild:
         with seldom_collecting():
             self.builder = factory.builder(options, report)
         stop_observing()
-        self._used_early = [*observer.take(), *factory.files_named_in_code(self.builder)]
+        # An older TFDS lists the dataset's own folder as it makes a builder.
+        own = as_prefixes([Path(local_data_dir(options.data_dir), self.builder.name)])
+        used = [each for each in observer.take() if not f"{each[1]}/".startswith(own)]
+        self._used_early = [*used, *factory.files_named_in_code(self.builder)]
         self._store = open_store(str(options.data_dir), self.builder.info.full_name, options.work_dir)
 
     def run(self) -> Result:

@@ -10,6 +10,7 @@ from typing import Any
 
 from shardwriter.changes.published import Published
 from shardwriter.compat import tfds_builders
+from shardwriter.compat.tfds_features import classes_that_decode_as_tfds
 from shardwriter.engine.builder_state import sort_features_file
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.skips import public_entry
@@ -53,7 +54,8 @@ def stage_metadata(
     sort_features_file(staged)
     written_by = f"shardwriter {importlib.metadata.version('shardwriter')}"
     missing = [name for name in names if name not in splits]
-    built = manifest.Manifest(written_by, cap, missing, len(skipped), build.factory.has_partial_source)
+    plain_classes = sorted(classes_that_decode_as_tfds(builder.info.features))
+    built = manifest.Manifest(written_by, cap, missing, len(skipped), build.factory.has_partial_source, plain_classes)
     (staged / manifest.NAME).write_text(built.to_json(), encoding="utf-8")
     if skipped:
         (staged / manifest.SKIPPED_NAME).write_text("".join(json.dumps(public_entry(each)) + "\n" for each in skipped))

@@ -1,21 +1,18 @@
 """Random access to the examples of a split."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
-from shardwriter.codec.decode.batch import finished, map_columns
-from shardwriter.read import prefetch
-from shardwriter.read.examples import Example, ExampleReader, OnError
+from shardwriter.codec.decode.batch import finished, map_columns, with_varying
+from shardwriter.read.examples import Example, OnError
 from shardwriter.read.features import StoredFeatures, stored_features
 from shardwriter.read.locate import PathArgument, find_dataset
-from shardwriter.read.records import one_by_one
+from shardwriter.read.views.opening import Reader, open_reader, varying_fields
 from shardwriter.storage.cache import cache_at
-
-_BLOCK = 4096
 
 
 def open_dataset(
@@ -29,6 +26,8 @@ def open_dataset(
     cache_dir: PathArgument | None = None,
     cache_size: int | str | None = None,
     build: str | None = None,
+    windows: Mapping[str, Iterable[int]] | None = None,
+    blocks: Mapping[str, int] | None = None,
 ) -> "Dataset":
     """Open a split, or a slice of one, for `len`, indexing and iteration. Examples are dicts of NumPy values.
 
@@ -38,15 +37,17 @@ def open_dataset(
     on_error: "substitute" gives a sound example for a damaged one, and marks it with `_substituted`.
     cache_dir, cache_size: where data from a bucket is kept, and how much. By default ~/.cache/shardwriter and "10G".
     build: the id of the build to read, which may be one that `--keep` has kept. By default the present one.
+    windows: one example for each step of an episode, with these fields at these offsets: {"steps/action": range(8)}.
+    blocks: one example for each run of so many values of a field, cut across the stored examples: {"tokens": 2048}.
     """
     folder = find_dataset(path, data_dir, cache_at(cache_dir, cache_size), build)
-    return Dataset(ExampleReader(folder, split, fields, decode, on_error))
+    return Dataset(open_reader(folder, split, fields, decode, on_error, windows, blocks))
 
 
 class Dataset:
     """What `shardwriter.open` returns. It is a PyTorch map-style dataset and a Grain source as it stands."""
 
-    def __init__(self, reader: ExampleReader) -> None:
+    def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
     @property
@@ -70,11 +71,12 @@ class Dataset:
         return self._reader.label_names()
 
     def __repr__(self) -> str:
-        # Grain compares this when it restores a checkpoint, so it holds nothing that varies between runs.
-        return f"<shardwriter dataset {self._reader.description}, {len(self)} examples>"
+        # Grain compares this when it restores a checkpoint, so it changes with the data, and with nothing else.
+        build = self.build or self._reader.selection.fingerprint()
+        return f"<shardwriter dataset {self._reader.description}, {len(self)} examples, build {build}>"
 
     def __len__(self) -> int:
-        return self._reader.selection.count
+        return self._reader.count
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Example: ...
@@ -91,29 +93,22 @@ class Dataset:
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Example]:
         """A batch in one call. PyTorch's DataLoader looks for this name."""
-        numbers = list(map(self._number, indices))
-        return list(
-            map(self._reader.example, numbers, one_by_one(self._reader.selection.fetch(np.array(numbers, np.int64))))
-        )
+        return self._reader.examples(np.array(list(map(self._number, indices)), np.int64))
 
     def batch(self, indices: slice | Iterable[SupportsIndex]) -> Example:
         """These examples by column: one array for each field, or a list where its values are bytes or vary in shape."""
         indices = range(len(self))[indices] if isinstance(indices, slice) else indices
         numbers = np.array(list(map(self._number, indices)), np.int64)
-        batch: Example = map_columns(
-            finished, self._reader.batch(numbers, self._reader.selection.fetch(numbers, by_column=True))
-        )
-        return batch
+        batch = with_varying(self._reader.read_batch(numbers), varying_fields(self._reader))
+        return dict(map_columns(finished, batch))
 
     def __iter__(self) -> Iterator[Example]:
-        blocks = ((np.arange(start, min(start + _BLOCK, len(self))), ()) for start in range(0, len(self), _BLOCK))
-        for numbers, fetched in prefetch.fetch_ahead(self._reader.selection, blocks, prefetch.DEFAULT_BYTES):
-            yield from map(self._reader.example, numbers.tolist(), one_by_one(fetched))
+        return self._reader.all_examples()
 
     def _number(self, index: SupportsIndex) -> int:
         if isinstance(index, bool | np.bool_):
             raise TypeError("A dataset is indexed by number, not by a mask. Pass numpy.flatnonzero(mask).")
-        number, count = operator.index(index), self._reader.selection.count
+        number, count = operator.index(index), self._reader.count
         if not -count <= number < count:
             raise IndexError(f"There is no example {number} among {count}.")
         return number % count

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from shardwriter.codec.decode.batch import transpose_stored
 from shardwriter.codec.decode.columns import compile_batch_decoder
 from shardwriter.codec.decode.example import compile_decoder
-from shardwriter.codec.schema import leaves, select
+from shardwriter.codec.schema import Feature, Leaf, Shape, is_within, leaves, select, sequences
 from shardwriter.errors import DamageError, ShardwriterError, UsageError
 from shardwriter.read.features import read_features
+from shardwriter.read.measures import shared_shape
 from shardwriter.read.metadata import read_metadata
-from shardwriter.read.records import Fetched, Numbers, has_damage
+from shardwriter.read.prefetch import in_stored_order
+from shardwriter.read.records import Fetched, Numbers, has_damage, one_by_one
 from shardwriter.read.selection import Selection
 from shardwriter.storage.folder import Folder
 
@@ -25,6 +27,21 @@ OnError = Literal["raise", "substitute"]
 
 SUBSTITUTED = "_substituted"
 _SUBSTITUTE_TRIES = 200
+
+
+def substitutes_for(number: int, count: int) -> list[int]:
+    """Drawn from the whole selection, since damage comes in runs, and by the number alone, to be repeatable."""
+    return random.Random(number).sample(range(count), min(count, _SUBSTITUTE_TRIES))
+
+
+def has_open_shape(leaf: Leaf, lengths: Shape, decode: bool) -> bool:
+    """Whether its values are arrays that could be stacked, if their open sizes agree."""
+    are_numbers = leaf.dtype != "string" and (decode or leaf.encoding == "none")
+    return are_numbers and len(lengths) < 2 and None in lengths + leaf.shape
+
+
+def is_in_steps(feature: Feature, path: str) -> bool:
+    return any(is_within(path, name) and each.as_steps for name, each in sequences(feature))
 
 
 class ExampleReader:
@@ -38,19 +55,23 @@ class ExampleReader:
         metadata, features = read_metadata(folder), read_features(folder)
         self.features = features if fields is None else select(features, fields)
         self.substitutes, self._decode = on_error == "substitute", decode
+        plain = metadata.manifest.plain_classes if metadata.manifest else ()
+        for path, leaf, _ in leaves(self.features):
+            if leaf.foreign_class and decode and leaf.foreign_class not in plain:
+                raise UsageError(
+                    f"{path} is a {leaf.foreign_class}, which may decode its values with TensorFlow code of its own. "
+                    "Read it with tfds.load, leave it out with fields=, or take the stored values with decode=False."
+                )
         self._decoder  # noqa: B018 (refuses a field that can't be decoded now, and not at the first read)
         self.selection = Selection(folder, metadata, split)
         self.description = f"{metadata.name} {split}"
-        self.build = folder.build
+        self.build, self.count = folder.build, self.selection.count
         self.decompresses = decode and any(leaf.encoding in ("file", "zlib") for _, leaf, _ in leaves(self.features))
         self._warned: set[str] = set()
 
         notes = []
         if metadata.manifest and metadata.manifest.max_examples_per_split is not None:
             notes.append(f"{folder.path} is partial: {metadata.shortfall}. Build it without a cap for all of it.")
-        for path, leaf, _ in leaves(self.features):
-            if leaf.foreign_class and decode:
-                notes.append(f"{path} is a {leaf.foreign_class}. Any decoding of that class's own is not applied.")
         try:
             self.selection.check_sizes()
         except DamageError as error:
@@ -73,6 +94,25 @@ class ExampleReader:
 
     def label_names(self) -> dict[str, list[str]]:
         return {path: list(leaf.names) for path, leaf, _ in leaves(self.features) if leaf.names}
+
+    @functools.cached_property
+    def open_shapes(self) -> dict[str, tuple[int, ...] | None]:
+        """For each field of numbers whose features leave a size open: the shape of all its values, or None."""
+        return {
+            path: shared_shape(self.selection, (path, leaf, lengths))
+            for path, leaf, lengths in leaves(self.features)
+            if has_open_shape(leaf, lengths, self._decode) and not is_in_steps(self.features, path)
+        }
+
+    def examples(self, numbers: Numbers) -> list[Example]:
+        return list(map(self.example, numbers.tolist(), one_by_one(self.selection.fetch(numbers))))
+
+    def read_batch(self, numbers: Numbers) -> Example:
+        return self.batch(numbers, self.selection.fetch(numbers, by_column=True))
+
+    def all_examples(self) -> Iterator[Example]:
+        for numbers, fetched in in_stored_order(self.selection):
+            yield from map(self.example, numbers.tolist(), one_by_one(fetched))
 
     def example(self, number: int, fetched: Fetched) -> Example:
         try:
@@ -114,9 +154,7 @@ class ExampleReader:
             ) from error
 
     def _substitute(self, number: int, error: DamageError) -> Example:
-        """Drawn from the whole selection, since damage comes in runs, and by the number alone, to be repeatable."""
-        count = self.selection.count
-        for other in random.Random(number).sample(range(count), min(count, _SUBSTITUTE_TRIES)):
+        for other in substitutes_for(number, self.count):
             try:
                 example = self._decoded(other, self.selection.fetch(np.array([other]))[0])
             except DamageError:

@@ -4,22 +4,22 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from shardwriter.codec.decode.batch import joined, map_columns, transpose
-from shardwriter.read.examples import SUBSTITUTED
+from shardwriter.codec.decode.batch import joined, map_columns, transpose, with_varying
 from shardwriter.read.interleaving import Interleaving
-from shardwriter.read.prefetch import fetch_ahead
 from shardwriter.read.records import Numbers, equal_runs
 from shardwriter.read.shared import EXAMPLES, TRANSFORM
 from shardwriter.read.source import Cursor, StreamSource, Visit
+from shardwriter.read.transforms import PADDING, Transform
+from shardwriter.read.views.opening import varying_fields
 
-PADDING, SOURCE = "_padding", "_source"
+SOURCE = "_source"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Share:
     positions: Callable[[], Iterator[Numbers]]  # In blocks of whole batches. Those past the epoch's end are padding.
     batch_size: int
     pad: bool
+    has_padding: bool  # Whether some rank gets any.
     readers: int  # The processes of the whole job that read at once.
     counters: "memoryview[float]"
 
@@ -63,8 +64,20 @@ class Feed:
     def on_builds(self, builds: Sequence[str | None]) -> "Feed":
         return dataclasses.replace(self, sources=tuple(map(StreamSource.on_build, self.sources, builds)))
 
+    @functools.cached_property
+    def varying(self) -> set[str]:
+        """The fields whose shapes differ. The first use may read through the sources."""
+        return varying_fields(*(source.reader for source in self.sources))
+
     def examples(self, share: Share) -> Generator[Any, None, None]:
-        counters, transforms = share.counters, [source.arguments.transform for source in self.sources]
+        return self._examples(share, self._transforms(share, ()))
+
+    def _transforms(self, share: Share, varying: Collection[str]) -> list[Transform | None]:
+        functions = [source.arguments.transform for source in self.sources]
+        return [None if each is None else Transform(each, share.has_padding, varying) for each in functions]
+
+    def _examples(self, share: Share, transforms: list[Transform | None]) -> Generator[Any, None, None]:
+        counters = share.counters
         with self._cursors(share, by_column=False) as cursors:
             readers = [cursor.examples() for cursor in cursors]
             for positions in share.positions():
@@ -75,41 +88,36 @@ class Feed:
                         example[name] = values[place]
                     if (transform := transforms[source]) is not None:
                         began = perf_counter()
-                        kept = {name: example[name] for name in (*marks, SUBSTITUTED) if name in example}
-                        example = transform(example)
-                        if kept and isinstance(example, dict):
-                            example.update(kept)
+                        example = transform(example, marks)
                         counters[TRANSFORM] += perf_counter() - began
                     counters[EXAMPLES] += 1
                     yield example
 
     def batches(self, share: Share) -> Generator[Any, None, None]:
         """Their columns are not yet `finished`."""
-        size = share.batch_size
-        if any(source.arguments.transform for source in self.sources):  # A transform takes one example.
-            with contextlib.closing(self.examples(share)) as examples:
+        size, varying = share.batch_size, self.varying
+        if any(transforms := self._transforms(share, varying)):  # A transform takes one example.
+            with contextlib.closing(self._examples(share, transforms)) as examples:
                 while values := list(itertools.islice(examples, size)):
-                    yield transpose(values)
+                    paths = set[str]().union(*(each.varying if each else varying for each in transforms))
+                    yield with_varying(transpose(values), paths)
             return
         with self._cursors(share, by_column=True) as cursors:
             for positions in share.positions():
                 sources, marks = self._draw(share, positions)
                 for start in range(0, len(positions), size):
-                    batch = self._take(cursors, sources[start : start + size])
-                    share.counters[EXAMPLES] += size
+                    batch = with_varying(self._take(cursors, drawn := sources[start : start + size]), varying)
+                    share.counters[EXAMPLES] += len(drawn)
                     yield batch | {name: values[start : start + size] for name, values in marks.items()}
 
     @contextlib.contextmanager
-    def _cursors(self, share: Share, *, by_column: bool) -> Iterator[list[Cursor]]:
+    def _cursors(self, share: Share, *, by_column: bool) -> Iterator[list[Any]]:
         with contextlib.ExitStack() as stack:
             cursors = []
             for number, source in enumerate(self.sources):
-                selection = source.reader.selection
-                blocks = source.blocks(self._visits(share, number))
-                chunks = fetch_ahead(
-                    selection, blocks, self._prefetch(number), share.readers, share.batch_size, by_column
-                )
-                cursors.append(stack.enter_context(contextlib.closing(Cursor(source.reader, chunks, share.counters))))
+                visits, prefetch = self._visits(share, number), self._prefetch(number)
+                cursor = source.cursor(visits, prefetch, share.readers, share.batch_size, by_column, share.counters)
+                cursors.append(stack.enter_context(contextlib.closing(cursor)))
             yield cursors
 
     def _draw(self, share: Share, positions: Numbers) -> tuple[Numbers, dict[str, Any]]:

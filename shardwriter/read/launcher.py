@@ -5,6 +5,7 @@ import sys
 import threading
 from typing import Any
 
+from shardwriter.compat import accelerate, frameworks
 from shardwriter.errors import UsageError
 
 # SLURM_NTASKS would not do: it is also set in a batch script's single process, which must read everything.
@@ -16,14 +17,18 @@ _VARIABLES = (
 )
 
 
-def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
-    """None if neither the user nor a launcher says."""
+def given_place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
     if rank is not None and world_size is not None:
         return rank, world_size
     if world_size == 1:
         return 0, 1
     if rank is not None or world_size is not None:
         raise UsageError("Give both rank and world_size, or neither to take them from the launcher.")
+    return None
+
+
+def place_in_group() -> tuple[int, int] | None:
+    """The rank and world size, if a framework has started its processes."""
     torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()
@@ -31,6 +36,11 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
         return jax.process_index(), jax.process_count()
     if (place := _xla_place()) and place[1] > 1:
         return place
+    return None
+
+
+def place_in_variables() -> tuple[int, int] | None:
+    """These may be of an outer launcher, within which a trainer starts its own ranks."""
     for rank_name, size_name in _VARIABLES:
         if rank_name in os.environ and size_name in os.environ:
             try:
@@ -50,12 +60,31 @@ def _xla_place() -> tuple[int, int] | None:
     return xla.process_index(), xla.process_count()
 
 
-def check_alone() -> None:
-    """For a process about to read all of the data because it has no rank."""
-    if os.environ.get("WORLD_SIZE", "1") != "1":
+def check_variables(world_size: int) -> None:
+    """For a process about to read with no rank, or with one that only variables have told it."""
+    if os.environ.get("WORLD_SIZE", str(world_size)) != str(world_size):
         raise UsageError(
             "WORLD_SIZE is set but RANK is not. Start the process group first, or pass rank and world_size."
         )
+
+
+def check_ranks_divide_data(is_divider_known: bool) -> None:
+    """For a process about to read the share of its own rank, which the user did not give."""
+    if frameworks.has_model_parallel_groups() or accelerate.has_model_parallelism():
+        raise UsageError(
+            "This job splits its model or its sequences over ranks, so some ranks need the same batches. "
+            "Pass the data-parallel rank and world_size to the stream."
+        )
+    if not is_divider_known and accelerate.may_divide_unseen(_is_spawned_worker()):
+        raise UsageError(
+            "Accelerate runs several ranks, and the stream can't see from here whether it divides the data among them. "
+            "If this is read by a loader that was given to prepare or to Trainer, pass world_size=1. Otherwise pass "
+            "rank and world_size, or use shardwriter.loader."
+        )
+
+
+def _is_spawned_worker() -> bool:
+    return in_loader_worker() and place_in_group() is None
 
 
 def loader_worker() -> tuple[int, int]:

@@ -4,18 +4,20 @@ import contextlib
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from shardwriter.codec.schema import child_path, leaves
+from shardwriter.codec.schema import leaves
 from shardwriter.errors import UsageError
 from shardwriter.read.epochs import Stream
 from shardwriter.read.examples import SUBSTITUTED
 from shardwriter.read.feed import SOURCE, MixedFeed
 from shardwriter.read.source import StreamSource, whole_number
+from shardwriter.read.transforms import PADDING, Transform, values_in
+from shardwriter.read.views.view import View
 
 
 def mix(
@@ -32,19 +34,21 @@ def mix(
     streams = [] if isinstance(streams, Stream | Mapping) else list(streams)
     if not streams or not all(isinstance(each, Stream) and not isinstance(each._feed, MixedFeed) for each in streams):
         raise UsageError("mix takes a list of one or more streams from shardwriter.stream, none of them a mix itself.")
+    for each in streams:
+        each._find_place()
     layouts = [each._layout for each in streams]
     if batch_size is not None:
         layouts = [dataclasses.replace(each, batch_size=whole_number("batch_size", batch_size, 1)) for each in layouts]
     settings: dict[str, list[Any]] = {
         "batch_size": [each.batch_size for each in layouts],
-        "remainder": ["pad" if each.pad else "drop" for each in layouts],
+        "remainder": [each.remainder or "drop" for each in layouts],
         "(rank, world_size)": [each.place or (0, 1) for each in layouts],
     }
     for name, values in settings.items():
         if len(set(values)) > 1:
             raise UsageError(f"The streams differ in {name}: {values}. Give them all the same.")
     sources = tuple(each._feed.sources[0] for each in streams)
-    _check_fields(sources)
+    _check_fields(sources, layouts[0].remainder == "pad")
     whole_weights = None if weights is None else _whole_weights(list(weights), len(sources))
     return Stream(MixedFeed(sources, whole_weights, whole_number("seed", seed, 0)), layouts[0])
 
@@ -59,9 +63,9 @@ def _whole_weights(weights: list[Any], count: int) -> tuple[int, ...]:
     raise UsageError(f"weights is {weights!r}. Give {count} numbers, one for each stream, none negative and not all 0.")
 
 
-def _check_fields(sources: Sequence[StreamSource]) -> None:
+def _check_fields(sources: Sequence[StreamSource], pad: bool) -> None:
     transformed = any(source.arguments.transform for source in sources)
-    first, *others = map(_sampled_fields if transformed else _stored_fields, sources)
+    first, *others = (_sampled_fields(each, pad) if transformed else _stored_fields(each) for each in sources)
     if SOURCE in first:
         raise UsageError(f"The sources have a field {SOURCE}, which mix adds itself. Leave it out with fields=.")
     for number, fields in enumerate(others, 1):
@@ -93,20 +97,16 @@ def _stored_fields(source: StreamSource) -> dict[str, str]:
         )
         if leaf.names:  # One number would stand for two classes.
             fields[path] += f" with the classes {list(leaf.names)}"
+    if isinstance(source.reader, View):
+        fields = {path: f"{words}, in {source.reader.layout_of(path)}" for path, words in fields.items()}
     return fields
 
 
-def _sampled_fields(source: StreamSource) -> dict[str, str]:
+def _sampled_fields(source: StreamSource, pad: bool) -> dict[str, str]:
     """Only running a transform tells what it gives, so it is run on one example."""
     reader, number, transform = source.reader, source.arguments.offset, source.arguments.transform
-    example = reader.example(number, reader.selection.fetch(np.array([number]))[0])
-    paths = [*_paths(transform(example) if transform else example, ""), *[SUBSTITUTED] * reader.substitutes]
-    return dict.fromkeys(paths, "")
-
-
-def _paths(value: Any, path: str) -> Iterator[str]:
-    if not isinstance(value, Mapping | tuple):
-        yield path or "a single value"
-        return
-    for name, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from _paths(each, child_path(path, str(name)))
+    (example,) = reader.examples(np.array([number]))
+    marks = {PADDING: np.False_} if pad else {}
+    result = Transform(transform, False, ())(example | marks, ()) if transform else example
+    paths = [path or "a single value" for path, _ in values_in(result) if path != PADDING]
+    return dict.fromkeys([*paths, *[SUBSTITUTED] * reader.substitutes], "")

@@ -30,12 +30,12 @@ class Order:
         if not self.shuffle:
             return positions
         if self.window is None or self.window >= self.count:
-            return _permute(positions, self.count, self._keys("all", positions))
+            return permute(positions, self.count, self.keys("all", positions))
         slots, within = np.divmod(positions, self.window)
         whole = slots < self.count // self.window
-        keys = scramble(self._keys("within", slots) + slots.astype(np.uint64))
-        within[whole] = _permute(within[whole], self.window, keys[whole])
-        within[~whole] = _permute(within[~whole], self.count % self.window, keys[~whole])
+        keys = scramble(self.keys("within", slots) + slots.astype(np.uint64))
+        within[whole] = permute(within[whole], self.window, keys[whole])
+        within[~whole] = permute(within[~whole], self.count % self.window, keys[~whole])
         numbers: Numbers = (self._window_starts(slots, self.window) + within) % self.count
         return numbers
 
@@ -64,14 +64,14 @@ class Order:
         The cuts move with each epoch, so that neighbours change and no example is always in the dropped remainder.
         """
         windows, whole = slots.copy(), slots < self.count // size
-        windows[whole] = _permute(slots[whole], self.count // size, self._keys("windows", slots[whole]))
+        windows[whole] = permute(slots[whole], self.count // size, self.keys("windows", slots[whole]))
         return (windows * size + self._key("cuts") % self.count) % self.count
 
     def _key(self, purpose: str) -> int:
         # Hashed together, not added: seed 1 in epoch 0 must differ from seed 0 in epoch 1.
         return int.from_bytes(hashlib.sha256(f"{purpose} {self.seed} {self.epoch}".encode()).digest()[:8], "big")
 
-    def _keys(self, purpose: str, like: Numbers) -> _Words:
+    def keys(self, purpose: str, like: Numbers) -> _Words:
         return np.full(len(like), self._key(purpose), np.uint64)
 
 
@@ -82,15 +82,18 @@ def scramble(words: _Words) -> _Words:
     return words ^ (words >> np.uint64(31))
 
 
-def _permute(values: Numbers, size: int, keys: _Words) -> Numbers:
+def permute(values: Numbers, size: int | Numbers, keys: _Words) -> Numbers:
     """A Feistel network permutes a range of whole bits. A value that lands past `size` goes through it again."""
-    half = np.uint64(max(_MIN_HALF_BITS, ((size - 1).bit_length() + 1) // 2))
-    mask = np.uint64((1 << int(half)) - 1)
+    sizes = np.broadcast_to(size, values.shape).astype(np.uint64)
+    bits = (size - 1).bit_length() if isinstance(size, int) else np.frexp(size - 1)[1]
+    halves = np.maximum(_MIN_HALF_BITS, (bits + 1) // 2).astype(np.uint64)
     words, outside = values.astype(np.uint64), np.arange(len(values))
     while len(outside):
+        half = halves[outside] if halves.ndim else halves
+        mask = (np.uint64(1) << half) - np.uint64(1)
         left, right, key = words[outside] >> half, words[outside] & mask, keys[outside]
         for round_number in range(_ROUNDS):
             left, right = right, (left + scramble(key ^ right ^ np.uint64(round_number << 56))) & mask
         words[outside] = left << half | right
-        outside = outside[words[outside] >= size]
+        outside = outside[words[outside] >= sizes[outside]]
     return words.astype(np.int64)

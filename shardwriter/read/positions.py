@@ -39,9 +39,13 @@ class Progress:
     def save(self, feed: Feed) -> dict[str, Any]:
         """A plain position where one can say it. Otherwise it is the pass's start, with this worker's progress."""
         batches, spare = divmod(self.taken, self.schedule.batch_size)
+        if spare and self.taken == self.schedule.examples(self.start, self.worker, self.workers):  # A short batch.
+            batches, spare = batches + 1, 0
         if self.workers == 1 and not spare:
             return save_position(feed, self.epoch, min(self.start + batches * self.schedule.stride, feed.count))
-        return save_position(feed, self.epoch, self.start) | {"progress": {"taken": self.taken, **self.layout}}
+        return save_position(feed, self.epoch, self.start) | {
+            "progress": {"taken": batches * self.schedule.batch_size + spare, **self.layout}
+        }
 
 
 def save_position(feed: Feed, epoch: int, start: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from shardwriter.units import MIB
 DEFAULT_BYTES = 32 * MIB
 _CHUNK_BYTES, _REMOTE_CHUNK_BYTES = 8 * MIB, 2 * MIB
 _REMOTE_CHUNKS_AT_ONCE = 4
+_BLOCK = 16384
 _OBJECT_BYTES = 250  # What a record costs beyond its bytes, once it is parsed. For a table's row that is most.
 
 Ranges = Sequence[tuple[int, int]]
@@ -57,6 +58,14 @@ def fetch_ahead(
             yield pending.popleft()[0].result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_stored_order(
+    selection: Selection, start: int = 0, stop: int | None = None, *, by_column: bool = False
+) -> Generator[Chunk, None, None]:
+    stop = selection.count if stop is None else stop
+    blocks = ((np.arange(first, min(first + _BLOCK, stop)), ()) for first in range(start, stop, _BLOCK))
+    return fetch_ahead(selection, blocks, DEFAULT_BYTES, by_column=by_column)
 
 
 def keep_freed_memory() -> None:

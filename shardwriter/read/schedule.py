@@ -6,12 +6,14 @@ number says where a job stands, on any number of ranks.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from shardwriter.read.records import Numbers
 
 _BLOCK = 16384
+Remainder = Literal["drop", "pad", "keep"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,9 @@ class Layout:
     """How the user asked for an epoch to be shared out."""
 
     batch_size: int
-    pad: bool
+    remainder: Remainder | None  # None leaves it to whether the stream is shuffled.
     place: tuple[int, int] | None  # The rank and world size. None while no launcher has told them.
+    told_by: Literal["the user", "a process group", "variables"] = "variables"
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Schedule:
     batch_size: int
     rank: int
     world_size: int
-    pad: bool
+    remainder: Remainder
     every_rank: bool = False  # This process reads the batches of all ranks, for a framework that hands them out.
 
     @property
@@ -44,7 +47,16 @@ class Schedule:
     def steps(self, start: int) -> int:
         """The batches that each rank gets from position `start` on."""
         whole, remainder = divmod(self.count - start, self.step_size)
-        return whole + (self.pad and remainder > 0)
+        return whole + (self.remainder != "drop" and remainder > 0)
+
+    def is_even(self, start: int) -> bool:
+        return (self.count - start) % self.step_size == 0
+
+    def examples(self, start: int, worker: int = 0, workers: int = 1) -> int:
+        """How many this worker reads."""
+        batches = self.batches(start, worker, workers)
+        beyond = start + batches[-1] * self.stride + self.batch_size - self.count if batches else 0
+        return len(batches) * self.batch_size - (max(beyond, 0) if self.remainder == "keep" else 0)
 
     def batches(self, start: int, worker: int = 0, workers: int = 1) -> range:
         """The numbers of the batches that this worker reads.
@@ -60,5 +72,6 @@ class Schedule:
         batch = start + self.rank * self.batch_size + np.arange(self.batch_size)
         for first in range(0, len(batches), at_once):
             some = batches[first : first + at_once]
-            yield (np.arange(some.start, some.stop, some.step)[:, None] * self.stride + batch).ravel()[skip:]
+            positions = (np.arange(some.start, some.stop, some.step)[:, None] * self.stride + batch).ravel()[skip:]
+            yield positions[positions < self.count] if self.remainder == "keep" else positions
             skip = 0

@@ -22,14 +22,14 @@ from shardwriter.units import format_size
 
 class Selection:
     def __init__(self, folder: Folder, metadata: Metadata, split: str) -> None:
-        self.folder = folder
+        self.folder, self.metadata = folder, metadata
         self.is_partial = bool(metadata.manifest and metadata.manifest.has_partial_splits)
-        self._parts = resolve_slices(split, metadata.splits)
-        used = {part.split.name: part.split for part in self._parts}
+        self.parts = resolve_slices(split, metadata.splits)
+        used = {part.split.name: part.split for part in self.parts}
         self._records = {name: _open_records(folder, each, metadata.file_format) for name, each in used.items()}
-        self._firsts = np.cumsum([0, *(part.stop - part.start for part in self._parts)])
+        self._firsts = np.cumsum([0, *(part.stop - part.start for part in self.parts)])
         self.count = int(self._firsts[-1])
-        self.bytes = sum(self._records[split.name].bytes_between(start, stop) for split, start, stop in self._parts)
+        self.bytes = sum(self._records[split.name].bytes_between(start, stop) for split, start, stop in self.parts)
         self.expect(None)
 
     def expect(self, window: int | None) -> bool:
@@ -51,13 +51,13 @@ class Selection:
         folder, digests = self.folder, self.folder.digests
         facts = [
             (start, stop, split.lengths, [digests.get(shard) or folder.size(shard) for shard in split.shards])
-            for split, start, stop in self._parts
+            for split, start, stop in self.parts
         ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def fetch(self, numbers: Numbers, by_column: bool = False) -> Sequence[Fetched]:
-        if len(self._parts) == 1:
-            return self._records[self._parts[0].split.name].fetch(numbers + self._parts[0].start, by_column)
+        if len(self.parts) == 1:
+            return self._records[self.parts[0].split.name].fetch(numbers + self.parts[0].start, by_column)
         fetched: dict[int, Fetched] = {}
         for split, places, within in self._by_part(numbers):
             fetched.update(zip(places.tolist(), self._records[split].fetch(within), strict=True))
@@ -71,7 +71,7 @@ class Selection:
 
     def shards(self) -> Iterator[tuple[str, int, int, int]]:
         """For each shard in turn: its name, the first record selected from it, that one's number here, and a count."""
-        for (split, start, stop), first in zip(self._parts, self._firsts.tolist(), strict=False):
+        for (split, start, stop), first in zip(self.parts, self._firsts.tolist(), strict=False):
             ends = itertools.accumulate(split.lengths)
             for shard, length, end in zip(split.shards, split.lengths, ends, strict=True):
                 begin = max(start, end - length)
@@ -79,8 +79,8 @@ class Selection:
                     yield shard, begin - (end - length), first + begin - start, count
 
     def sizes(self, numbers: Numbers) -> Numbers:
-        if len(self._parts) == 1:
-            return self._records[self._parts[0].split.name].sizes(numbers + self._parts[0].start)
+        if len(self.parts) == 1:
+            return self._records[self.parts[0].split.name].sizes(numbers + self.parts[0].start)
         sizes = np.empty_like(numbers)
         for split, places, within in self._by_part(numbers):
             sizes[places] = self._records[split].sizes(within)
@@ -91,7 +91,7 @@ class Selection:
         return self._records[split].place(int(within[0]))
 
     def read_ahead(self, start: int, stop: int) -> None:
-        for part, first in zip(self._parts, self._firsts.tolist(), strict=False):
+        for part, first in zip(self.parts, self._firsts.tolist(), strict=False):
             begin, end = max(part.start, part.start + start - first), min(part.stop, part.start + stop - first)
             if begin < end:
                 self._records[part.split.name].read_ahead(begin, end)
@@ -100,7 +100,7 @@ class Selection:
         """For each part: its split, which of `numbers` fall in it, and their numbers within that split."""
         owners = self._firsts.searchsorted(numbers, "right") - 1
         for owner in np.unique(owners).tolist():
-            places, part = np.flatnonzero(owners == owner), self._parts[owner]
+            places, part = np.flatnonzero(owners == owner), self.parts[owner]
             yield part.split.name, places, numbers[places] - self._firsts[owner] + part.start
 
 

@@ -36,6 +36,7 @@ class _Place(ctypes.Structure):
     _fields_: ClassVar[Sequence[tuple[str, Any]]] = (
         ("epoch", ctypes.c_int64),
         ("start", ctypes.c_int64),
+        ("next_epoch", ctypes.c_int64),  # Above `epoch` once all workers have finished a pass over that one.
         ("start_once", ctypes.c_bool),  # Only the next pass begins at `start`, and later ones at 0.
         # Where Accelerate shares the stream out: the batch size and ranks of the schedule that it needs. Else 0.
         ("outer_batch_size", ctypes.c_int64),
@@ -47,7 +48,7 @@ class _Memory(_Place):
     _fields_ = (
         ("passes", ctypes.c_int64 * _ROWS),  # Those that each worker has begun since the stream was last moved.
         ("read_by_workers", ctypes.c_bool),  # Whether the latest pass was made in loader workers.
-        ("warned", ctypes.c_bool),
+        ("finished", ctypes.c_int64 * _ROWS),  # For each worker, the epoch after the one that it has finished.
         ("counters", ctypes.c_double * (6 * _ROWS)),
     )
 
@@ -90,6 +91,17 @@ class SharedState:
         """None stands for all workers."""
         for row in range(_ROWS) if worker is None else [worker % _ROWS]:
             self.memory.passes[row] = passes
+
+    def note_finished(self, epoch: int, worker: int, workers: int) -> None:
+        self.memory.finished[worker % _ROWS] = epoch + 1
+        if set(self.memory.finished[:workers]) == {epoch + 1}:
+            self.memory.next_epoch = epoch + 1
+
+    def forget_finished(self, worker: int | None) -> None:
+        """None stands for all workers."""
+        self.memory.next_epoch = 0
+        for row in range(_ROWS) if worker is None else [worker % _ROWS]:
+            self.memory.finished[row] = 0
 
     def row(self, worker: int) -> "memoryview[float]":
         return memoryview(self.memory.counters).cast("B").cast("d")[worker % _ROWS * 6 :][:6]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import operator
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -16,9 +16,12 @@ from shardwriter.errors import DamageError, UsageError
 from shardwriter.read.examples import SUBSTITUTED, Example, ExampleReader, OnError
 from shardwriter.read.locate import PathArgument, find_dataset
 from shardwriter.read.order import Order
-from shardwriter.read.prefetch import Block, Chunk
+from shardwriter.read.prefetch import Block, Chunk, fetch_ahead
 from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage, one_by_one
 from shardwriter.read.shared import BYTES, DECODE, READ, SUBSTITUTES
+from shardwriter.read.views.cursor import ViewCursor, ViewOrder
+from shardwriter.read.views.opening import Reader, open_reader
+from shardwriter.read.views.view import View
 from shardwriter.storage.cache import Cache
 
 _WORTH_A_REQUEST = 32 << 10
@@ -46,17 +49,21 @@ class StreamArguments:
     window: int | None
     transform: Callable[[Example], Any] | None
     prefetch: int
+    windows: Mapping[str, Any] | None
+    blocks: Mapping[str, int] | None
 
 
 @dataclass(frozen=True)
 class StreamSource:
     arguments: StreamArguments
-    reader: ExampleReader
+    reader: Reader
     order: Order
+    view_order: ViewOrder | None
 
     def identity(self) -> dict[str, Any]:
         """All that the order depends on, apart from the epoch."""
-        return {
+        cut = {"cut": self.reader.identity} if isinstance(self.reader, View) else {}
+        return cut | {
             "dataset": self.reader.selection.fingerprint(),
             "offset": self.arguments.offset,
             "examples": self.order.count,
@@ -72,7 +79,24 @@ class StreamSource:
         place = {"path": self.reader.selection.folder.path, "data_dir": None}
         return open_source(dataclasses.replace(self.arguments, **place), build)  # type: ignore[arg-type]
 
-    def blocks(self, visits: Iterator[Visit]) -> Iterator[Block]:
+    def cursor(
+        self,
+        visits: Iterator[Visit],
+        prefetch: int,
+        readers: int,
+        batch_size: int,
+        by_column: bool,
+        counters: "memoryview[float]",
+    ) -> "Cursor | ViewCursor":
+        if isinstance(self.reader, View):
+            assert self.view_order
+            return ViewCursor(
+                self.reader, self.view_order.visits(self.order, visits), batch_size, prefetch > 0, counters
+            )
+        chunks = fetch_ahead(self.reader.selection, self._blocks(visits), prefetch, readers, batch_size, by_column)
+        return Cursor(self.reader, chunks, counters)
+
+    def _blocks(self, visits: Iterator[Visit]) -> Iterator[Block]:
         order, announced, offset = self.order, -1, self.arguments.offset
         for epoch, positions in visits:
             if epoch != order.epoch:
@@ -88,12 +112,23 @@ class StreamSource:
 
 def open_source(arguments: StreamArguments, build: str | None) -> StreamSource:
     folder = find_dataset(arguments.path, arguments.data_dir, arguments.cache, build)
-    reader = ExampleReader(folder, arguments.split, arguments.fields, arguments.decode, arguments.on_error)
+    reader = open_reader(
+        folder,
+        arguments.split,
+        arguments.fields,
+        arguments.decode,
+        arguments.on_error,
+        arguments.windows,
+        arguments.blocks,
+    )
     selection = reader.selection
-    count = selection.count - whole_number("offset", arguments.offset, 0, selection.count)
+    count = reader.count - whole_number("offset", arguments.offset, 0, reader.count)
     count = count if arguments.limit is None else min(count, arguments.limit)
     if not count:
         raise UsageError(f"0 examples of {arguments.split} don't fill a batch. Choose another split, slice or offset.")
+    order = Order(count, arguments.seed, 0, arguments.shuffle, arguments.window)
+    if isinstance(reader, View):
+        return StreamSource(arguments, reader, order, ViewOrder.of(reader, arguments.offset, order))
     record_bytes = max(1, selection.bytes // selection.count)
     if not selection.expect(arguments.window) and arguments.shuffle and record_bytes < _WORTH_A_REQUEST:
         warnings.warn(
@@ -102,7 +137,7 @@ def open_source(arguments: StreamArguments, build: str | None) -> StreamSource:
             f"shuffle_window={arguments.cache.size // 8 // record_bytes}.",
             stacklevel=3,
         )
-    return StreamSource(arguments, reader, Order(count, arguments.seed, 0, arguments.shuffle, arguments.window))
+    return StreamSource(arguments, reader, order, None)
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:

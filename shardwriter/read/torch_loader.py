@@ -1,5 +1,6 @@
 """The DataLoader behind `shardwriter.loader`, which counts epochs and batches itself."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from shardwriter.read.tensors import as_tensors, recent_buffers
 def new_loader(stream: Stream, **options: Any) -> "Loader":
     if options.get("collate_fn"):
         return Loader(stream, batch_size=stream._layout.batch_size, **options)
+    _ = stream._feed.varying  # Found here, and not by each worker.
     return Loader(Batches(stream, as_tensors), batch_size=None, **options | {"collate_fn": _unchanged})
 
 
@@ -24,7 +26,8 @@ class Loader(DataLoader):  # type: ignore[misc]
         super().__init__(dataset, **options)
         self._stream = dataset._stream if isinstance(dataset, Batches) else dataset
         self._peeked_at: int | None = None
-        self._accelerator_device: Any = None
+        self._accelerator: Any = None
+        self._stream._is_divider_known = True
         self.sampler.set_epoch = functools.partial(_catch_up, self._stream)  # Where Lightning announces an epoch.
 
     @property
@@ -51,18 +54,22 @@ class Loader(DataLoader):  # type: ignore[misc]
         # A generator, so that it starts no earlier than the first batch: Lightning sets the epoch after `iter`.
         stream, schedule = self._stream, self._stream._schedule()
         self._leave_unfinished_pass()
+        stream._leave_finished_epoch()
         progress = Progress(stream.epoch, stream._next_start(0), schedule, counted_by_loader=True)
+        stream._check_place()
+        stream._check_remainder(schedule, progress.start)
         keep_freed_memory()
         try:
-            for batch in super().__iter__():
-                progress.taken += schedule.batch_size
-                stream._progress = progress
-                yield self._on_device(batch)
+            with self._counting_metrics(progress):
+                for step, batch in enumerate(super().__iter__(), 1):
+                    progress.taken += schedule.batch_size
+                    stream._progress, self.end_of_dataloader = progress, step == schedule.steps(progress.start)
+                    yield self._on_device(batch)
         finally:
             recent_buffers.clear()
-            if progress.taken == schedule.batch_size:  # After one look, the real pass must not warn of being a second.
+            if progress.taken == schedule.batch_size:  # After one look, the real pass still has its restored start.
                 stream._shared.set_passes(None, 0)
-        if stream.epoch == progress.epoch:
+        if stream._pass_epoch == progress.epoch:
             stream.set_epoch(progress.epoch + 1)
 
     def __getattr__(self, name: str) -> Any:
@@ -70,7 +77,7 @@ class Loader(DataLoader):  # type: ignore[misc]
         if name != accelerate.PREPARED_MARK:
             raise AttributeError(f"'Loader' object has no attribute {name!r}")
         for accelerator in accelerate.callers("Accelerator"):
-            self._accelerator_device = accelerator.device if accelerator.device_placement else None
+            self._accelerator = accelerator
             self.use_stateful_dataloader = accelerator.use_stateful_dataloader
         return True
 
@@ -85,17 +92,25 @@ class Loader(DataLoader):  # type: ignore[misc]
             else:
                 stream.set_epoch(last.epoch + 1)
 
+    def _counting_metrics(self, progress: Progress) -> contextlib.AbstractContextManager[None]:
+        schedule = progress.schedule
+        if self._accelerator is None or schedule.remainder != "pad":
+            return contextlib.nullcontext()
+        return accelerate.counting_metrics(
+            self._accelerator, self, (schedule.count - progress.start) % schedule.step_size
+        )
+
     def _on_device(self, batch: Any) -> Any:
-        if self._accelerator_device is None:
+        if self._accelerator is None or not self._accelerator.device_placement:
             return batch
         from accelerate.utils import send_to_device
 
-        return send_to_device(batch, self._accelerator_device)
+        return send_to_device(batch, self._accelerator.device)
 
 
 def _catch_up(stream: Stream, epoch: int) -> None:
     """Only forwards: Lightning Fabric counts from 0 again in a resumed job."""
-    if epoch > stream.epoch:
+    if epoch > stream._pass_epoch:
         stream.set_epoch(epoch)
 
 

@@ -11,6 +11,7 @@ from shardwriter.changes.fingerprints import Fingerprinter
 from shardwriter.errors import BuildError, DamageError
 from shardwriter.format import checksums
 from shardwriter.read.dataset import Dataset
+from shardwriter.read.examples import ExampleReader
 from shardwriter.writing.items import Items
 from shardwriter.writing.values.kinds import Untouched
 
@@ -18,11 +19,17 @@ if TYPE_CHECKING:  # The caller's process makes these items, and must not import
     from shardwriter.writing.splice import PlacedFeature
 
 
+def has_whole_records(dataset: Dataset) -> bool:
+    """False for windows and blocks, which have no stored bytes to pass on."""
+    return isinstance(dataset._reader, ExampleReader)
+
+
 class DatasetItems(Items):
     """A field is untouched if the function gives back the very object that it got, with the same content."""
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)  # type: ignore[arg-type]
+        assert isinstance(dataset._reader, ExampleReader)
         self._dataset, self._reader = dataset, dataset._reader
         self.are_stored, self.are_partial = True, self._reader.selection.is_partial
         self._given: dict[int, list[tuple[Untouched, object]]] = {}  # By the value's id, each with its snapshot.

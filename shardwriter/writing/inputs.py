@@ -16,7 +16,7 @@ from shardwriter.errors import BuildError, UsageError
 from shardwriter.options import Options
 from shardwriter.read.dataset import Dataset
 from shardwriter.writing.dataframe import FrameItems
-from shardwriter.writing.derived import DatasetItems
+from shardwriter.writing.derived import DatasetItems, has_whole_records
 from shardwriter.writing.items import Items, LoadedItems
 from shardwriter.writing.split_names import TRAIN, require_split_name
 
@@ -39,7 +39,7 @@ def _items(values: Any, options: Options, stack: ExitStack) -> Items:
         return Items(values)  # type: ignore[arg-type]
     if _is_frame(values):
         return FrameItems(values)
-    if isinstance(values, Dataset):
+    if isinstance(values, Dataset) and has_whole_records(values):
         return DatasetItems(values)
     if _has_index(values):
         return LoadedItems(values)

@@ -66,5 +66,5 @@ def _made_of_partial_inputs(folder):
 def test_what_is_made_of_partial_inputs_is_partial(tmp_path):
     assert call_apart(_made_of_partial_inputs, tmp_path) == [
         "capped at 9 examples a split",
-        *["made of a partial dataset"] * 2,
+        *["made of a partial source"] * 2,
     ]

@@ -1,18 +1,18 @@
 """A batch: a dict like an example's, with a column in place of each value.
 
-Users get a column as one array where its values are numbers of one shape, and otherwise as a list. On the way there,
-it may also be a `Ragged`, or a list that is not yet stacked.
+Users get a column as one array where all the field's values are numbers of one shape, and otherwise as a list. On the
+way there, it may also be a `Ragged`, a `Varying`, or a list that is not yet stacked.
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.codec.schema import Feature, Group, Repeated
+from shardwriter.codec.schema import Feature, Group, Repeated, child_path
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,23 @@ class Ragged:
         return iter([values[start:end] for start, end in itertools.pairwise(self.bounds.tolist())])
 
 
+@dataclass(frozen=True)
+class Varying:
+    """The column of a field whose shapes differ, though perhaps not within this batch."""
+
+    rows: Any
+
+
+def with_varying(batch: Any, paths: Collection[str], path: str = "") -> Any:
+    if not paths:
+        return batch
+    if isinstance(batch, dict):
+        return {name: with_varying(each, paths, child_path(path, str(name))) for name, each in batch.items()}
+    if isinstance(batch, tuple):
+        return _tuple_like(batch, [with_varying(it, paths, child_path(path, str(at))) for at, it in enumerate(batch)])
+    return Varying(batch) if path in paths else batch
+
+
 def map_columns(function: Callable[..., Any], *batches: Any) -> Any:
     first = batches[0]
     if isinstance(first, dict):
@@ -42,6 +59,8 @@ def map_columns(function: Callable[..., Any], *batches: Any) -> Any:
 
 def stacked(column: Any) -> Any:
     """One array, if the column's values are numbers of one shape. Otherwise the column as it is."""
+    if isinstance(column, Varying):
+        return list(column.rows) if isinstance(column.rows, np.ndarray) else column.rows
     if isinstance(column, Ragged):
         lengths = np.diff(column.bounds)
         if (lengths == lengths[0]).all():

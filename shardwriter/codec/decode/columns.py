@@ -124,6 +124,13 @@ def compile_batch_decoder(feature: Feature, *, decode: bool = True) -> Callable[
     return lambda records: get(_Parsed(records, fields))
 
 
+def compile_column_decoder(path: str, leaf: Leaf, lengths: Shape, *, decode: bool = True) -> Callable[[Records], Any]:
+    """For one leaf, as `leaves` gives it. Steps count as any other sequence."""
+    fields: dict[str, int] = {}
+    get = _column_getter(leaf, path, lengths, decode, fields)
+    return lambda records: get(_Parsed(records, fields))
+
+
 def _column_getter(
     feature: Feature, path: str, lengths: Shape, decode: bool, fields: dict[str, int]
 ) -> Callable[[_Parsed], Any]:

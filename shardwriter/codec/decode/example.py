@@ -81,8 +81,20 @@ def value_decoder(leaf: Leaf) -> Callable[..., Any]:
     return decode_one
 
 
+def nested_decoder(leaf: Leaf) -> Callable[..., Any]:
+    """As `value_decoder`, with a first argument that says how many sequences lie around the values."""
+    decode_one, dtype = value_decoder(leaf), numpy_dtype(leaf.dtype)
+
+    def decode_nested(depth: int, *stored: Any) -> Any:
+        if depth == 0:
+            return decode_one(*stored)
+        items = [decode_nested(depth - 1, *item) for item in zip(*stored, strict=True)]
+        return stack(items, dtype, leaf.shape) if depth == 1 else items
+
+    return decode_nested
+
+
 def _encoded_getter(leaf: Leaf, path: str, lengths: Shape, decode: bool) -> Getter:
-    dtype = numpy_dtype(leaf.dtype)
     if leaf.encoding != "file" and leaf.shape.count(None) > 1:
         parts = {
             "value": stored_getter(f"{path}/value", _BYTES, (), lengths),
@@ -92,13 +104,7 @@ def _encoded_getter(leaf: Leaf, path: str, lengths: Shape, decode: bool) -> Gett
         parts = {"value": stored_getter(path, _BYTES, (), lengths)}
     if not decode:
         return parts["value"] if len(parts) == 1 else lambda lists: {name: get(lists) for name, get in parts.items()}
-    decode_one = value_decoder(leaf)
-
-    def decode_nested(depth: int, *stored: Any) -> Any:
-        if depth == 0:
-            return decode_one(*stored)
-        items = [decode_nested(depth - 1, *item) for item in zip(*stored, strict=True)]
-        return _stack(items, dtype, leaf.shape) if depth == 1 else items
+    decode_nested = nested_decoder(leaf)
 
     def get(lists: Lists) -> Any:
         stored = [part(lists) for part in parts.values()]
@@ -110,7 +116,7 @@ def _encoded_getter(leaf: Leaf, path: str, lengths: Shape, decode: bool) -> Gett
     return get
 
 
-def _stack(items: list[NDArray[Any]], dtype: np.dtype[Any], shape: Shape) -> Any:
+def stack(items: list[NDArray[Any]], dtype: np.dtype[Any], shape: Shape) -> Any:
     """One array where the items' shapes agree, and otherwise the list."""
     if not items:
         return np.empty((0, *(size or 0 for size in shape)), dtype)

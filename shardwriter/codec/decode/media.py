@@ -1,5 +1,6 @@
 """Image and audio files to arrays, with the channels and depth that TensorFlow would give."""
 
+import contextlib
 import io
 from typing import Any
 
@@ -25,6 +26,8 @@ def open_image(content: bytes) -> Any:
 def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
     if dtype == np.float32:  # Stored with each float's four bytes as four channels.
         return decode_image(content, np.dtype(np.uint8), (*shape[:-1], 4)).view("<f4")
+    if dtype == np.uint8 and shape[2:] == (3,) and (pixels := _plain_colour(content)) is not None:
+        return pixels
     image = open_image(content)
     if len(shape) == 4:
         return np.stack([_eight_bits(frame, shape[-1]) for frame in ImageSequence.Iterator(image)]).astype(dtype)
@@ -33,6 +36,19 @@ def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[
         return pixels if dtype == np.uint16 else (pixels >> 8).astype(np.uint8)
     pixels = _eight_bits(image, shape[-1])
     return pixels if dtype == np.uint8 else pixels.astype(np.uint16) * np.uint16(257)
+
+
+def _plain_colour(content: bytes) -> NDArray[Any] | None:
+    """The usual kinds of file, without Pillow, which takes as long to open a small one as to decode it."""
+    import imagecodecs
+
+    pixels: NDArray[Any] | None = None
+    with contextlib.suppress(RuntimeError, ValueError):  # Pillow reads it, or says what is wrong.
+        if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
+            pixels = imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
+        elif content.startswith(b"\x89PNG") and content[24:29] == b"\x08\x02\0\0\0" and content[37:41] == b"IDAT":
+            pixels = imagecodecs.png_decode(content)
+    return pixels if pixels is not None and pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) else None
 
 
 def _eight_bits(image: Any, channels: int | None) -> NDArray[Any]:

@@ -1,0 +1,1 @@
+"""Examples that are cut out of records, or across them: windows of steps, and blocks of tokens."""
