@@ -22,16 +22,22 @@ if TYPE_CHECKING:
     from shardwriter.preparation.prepare import prepare
     from shardwriter.preparation.write import write
     from shardwriter.read.dataset import open_dataset as open
+    from shardwriter.read.difference import diff
     from shardwriter.read.inspect import inspect
     from shardwriter.read.loader import loader
     from shardwriter.read.mixing import mix
+    from shardwriter.read.statistics.dataset import stats
     from shardwriter.read.stream import stream
     from shardwriter.read.verify import verify
     from shardwriter.result import Result
+    from shardwriter.upkeep.clean import clean
+    from shardwriter.upkeep.restore import restore
 
 # Loaded on first use, so that `--help` and a reader's process import only what they need.
 _LAZY = {
     "Result": "result:Result",
+    "clean": "upkeep.clean:clean",
+    "diff": "read.difference:diff",
     "inspect": "read.inspect:inspect",
     "load": "preparation.load:load",
     "loader": "read.loader:loader",
@@ -39,6 +45,8 @@ _LAZY = {
     "open": "read.dataset:open_dataset",
     "pack": "preparation.pack:pack",
     "prepare": "preparation.prepare:prepare",
+    "restore": "upkeep.restore:restore",
+    "stats": "read.statistics.dataset:stats",
     "stream": "read.stream:stream",
     "verify": "read.verify:verify",
     "write": "preparation.write:write",
@@ -53,6 +61,8 @@ __all__ = [
     "Result",
     "ShardwriterError",
     "UsageError",
+    "clean",
+    "diff",
     "inspect",
     "load",
     "loader",
@@ -61,6 +71,8 @@ __all__ = [
     "pack",
     "parallel",
     "prepare",
+    "restore",
+    "stats",
     "stream",
     "verify",
     "write",

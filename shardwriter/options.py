@@ -5,6 +5,8 @@ import difflib
 import os
 import pickle
 import re
+import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +104,11 @@ class Options:
     if_missing: bool = option(bool, "Leave a dataset that is there, whatever has changed.")
     # None is not the same as an empty list, which declares that the code reads nothing unseen.
     watch: Sequence[str] | None = option(list, "A file or folder that the code reads. Repeatable.", metavar="PATH")
+    dry_run: bool = option(bool, "Say whether a build would run and why, and write nothing.")
+    accept_changes: bool = option(bool, "Publish although a split shrank by half, or a class or a feature changed.")
+    check: Any = option(
+        str, "Run this with the finished dataset's folder. Publish only if it succeeds.", metavar="COMMAND"
+    )
     parallel_loop: bool = option(bool, "Run a plain generator's outer loop on all workers, where that is safe.")
     keep: int | None = option(int, "Keep the last N replaced builds, for their readers. 0 removes those kept so far.")
     clean_downloads: bool = option(bool, "Delete the build's archives and extracted files once it is published.")
@@ -143,6 +150,8 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     if options.if_missing and (options.if_changed or options.overwrite):
         other = "--if-changed" if options.if_changed else "--overwrite"
         raise UsageError(f"--if-missing and {other} contradict each other. Give one of them.")
+    if options.keep is not None and options.keep < 0:
+        raise UsageError(f"--keep must be 0 or more, not {options.keep}.")
     if options.clean_downloads and options.download_only:
         raise UsageError("--clean-downloads would delete what --download-only fetches. Give one of them.")
     if options.force_checksums_validation and options.skip_checksums:
@@ -188,6 +197,8 @@ def _parse(field: "dataclasses.Field[Any]", value: Any) -> Any:
     kind, flag = field.metadata["kind"], flag_of(field)
     if field.name == "memory":
         return parse_size(value)
+    if field.name == "check":
+        return value if callable(value) else _parse_command(value)
     if field.name == "scheduler":
         return _parse_scheduler(value)
     if field.name in ("data_dir", "publish_dir"):
@@ -212,6 +223,22 @@ def _parse(field: "dataclasses.Field[Any]", value: Any) -> Any:
         if not isinstance(value, int | kind) or not (value > 0 or (zero_allowed and value == 0)):
             raise UsageError(f"{flag} must be {'0 or more' if zero_allowed else 'a number above 0'}, not {value!r}.")
     return value
+
+
+def _parse_command(command: Any) -> tuple[str, ...]:
+    """Cut into words as a shell would, but no shell runs it."""
+    try:
+        is_path = isinstance(command, os.PathLike)
+        words = (
+            shlex.split(command)
+            if isinstance(command, str)
+            else list(map(os.fspath, [command] if is_path else command))
+        )
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"--check must be a command, or from Python a function, not {command!r} ({error}).") from None
+    if not words or not shutil.which(words[0]):
+        raise UsageError(f"--check names {''.join(words[:1])!r}, which is no program that can be run. Check its path.")
+    return tuple(words)
 
 
 def _parse_watched(place: "str | os.PathLike[str]") -> str:

@@ -1,11 +1,10 @@
 """`shardwriter inspect`."""
 
-import dataclasses
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import click
 
+from shardwriter.cli.showing import aligned, data_dir_option, json_option, show
 from shardwriter.read.overview.summary import Inspection
 from shardwriter.terminal import printable
 from shardwriter.units import format_size
@@ -14,13 +13,13 @@ from shardwriter.units import format_size
 @click.command("inspect", short_help="Show a dataset's splits, features and first examples.")
 @click.argument("path")
 @click.option("--split", metavar="NAME", help="The split to sample and show. Default: train, or else the first.")
-@click.option("--data-dir", "--data_dir", metavar="DIR", help="Where to look if PATH is a dataset's name.")
+@data_dir_option
 @click.option(
     "--examples", type=click.IntRange(min=0), metavar="N", help="How many to show. Default: 3; 24 on the page."
 )
-@click.option("--html", metavar="FILE", help="Also write a page with images, label counts and record sizes.")
+@click.option("--html", metavar="FILE", help="Also write a page with images, label counts and plots.")
 @click.option("--build", metavar="ID", help="Show this kept build, and not the published one.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+@json_option
 def command(
     path: str,
     split: str | None,
@@ -37,10 +36,7 @@ def command(
     from shardwriter.read.inspect import inspect
 
     found = inspect(path, split=split, data_dir=data_dir, examples=examples, html=html, build=build)
-    if as_json:
-        click.echo(json.dumps(dataclasses.asdict(found), default=str))
-    else:
-        click.echo("\n".join(map(printable, _lines(found))))
+    show(found, _lines(found), as_json)
     if html:
         click.echo(printable(f"Wrote {html}"), err=True)
 
@@ -56,14 +52,14 @@ def _lines(found: Inspection) -> Iterator[str]:
         yield f"{found.skipped:,} bad examples or inputs were skipped when it was built."
     yield ""
     splits = [(each.name, f"{each.examples:,}", f"{each.shards:,}", format_size(each.bytes)) for each in found.splits]
-    yield from _aligned([("split", "examples", "shards", "size"), *splits], text_columns=1)
+    yield from aligned([("split", "examples", "shards", "size"), *splits], text_columns=1)
     yield ""
     if found.kept:
         kept = [(each.build, each.replaced.replace("T", " "), format_size(each.bytes)) for each in found.kept]
-        yield from _aligned([("kept build", "replaced", "size"), *kept], text_columns=2)
+        yield from aligned([("kept build", "replaced", "size"), *kept], text_columns=2)
         yield ""
     features = [(each.name, each.type, f"{each.share:.1%}" if found.sampled else "") for each in found.features]
-    yield from _aligned([("feature", "type", "bytes"), *features], text_columns=2)
+    yield from aligned([("feature", "type", "bytes"), *features], text_columns=2)
     if found.sampled:
         yield ""
         yield "Record sizes: " + ", ".join(f"{name} {format_size(size)}" for name, size in found.record_bytes.items())
@@ -71,12 +67,4 @@ def _lines(found: Inspection) -> Iterator[str]:
     for number, example in enumerate(found.examples):
         yield ""
         yield f"{found.split}[{number}]"
-        yield from (f"  {line}" for line in _aligned(list(example.items()), text_columns=2))
-
-
-def _aligned(rows: Sequence[Sequence[str]], text_columns: int) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.ljust(widths[n]) if n < text_columns else cell.rjust(widths[n]) for n, cell in enumerate(row))
-        yield "  ".join(cells).rstrip()
+        yield from (f"  {line}" for line in aligned(list(example.items()), text_columns=2))

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from shardwriter.cli import inspect, pack, prepare, verify
+from shardwriter.cli import diff, inspect, pack, prepare, stats, upkeep, verify
 from shardwriter.cli.building import exit_status, show_error
 from shardwriter.errors import ShardwriterError
 
@@ -22,8 +22,10 @@ def shardwriter() -> None:
     """
 
 
-for module in (prepare, pack, verify, inspect):
+for module in (prepare, pack, verify, inspect, stats, diff):
     shardwriter.add_command(module.command)
+shardwriter.add_command(upkeep.restore_command)
+shardwriter.add_command(upkeep.clean_command)
 
 
 def main() -> None:

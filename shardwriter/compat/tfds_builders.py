@@ -212,6 +212,8 @@ def give_pipeline_result(builder: Any, result: Any) -> None:
 def after_publishing(builder: Any) -> None:
     """An older TFDS has no such hook."""
     if hasattr(builder, "_post_download_and_prepare_hook"):
+        if not builder.info.splits:  # An earlier run built what was published.
+            builder.info.read_from_directory(builder.data_dir)
         builder._post_download_and_prepare_hook()
 
 

@@ -41,6 +41,8 @@ class Checkpoint:
     names_files: bool = False  # whether any of their inputs does
     samples: list[tuple[int, str]] = field(default_factory=list)  # a task's number, and a digest of its first records
     reused: int = 0  # how many of the tasks were copied from the last build
+    copied_from: str | None = None  # that build's id
+    in_place: int = 0  # how many of the first tasks were copied, and had the same number there
     random: list[str] = field(default_factory=list)  # the shared generators that the tasks drew from
     # What they did to the user's variables: see `StateReport`.
     caches: list[str] = field(default_factory=list)

@@ -45,7 +45,10 @@ class BuildContext:
     bytes_to_come: int | None = None  # of the stage in hand, where that can be projected
     cluster: Cluster | None = None
     shortcuts: Shortcut = Shortcut.ALL
-    published_digests: dict[str, str] = field(default_factory=dict)  # of the files that need not be sent again
+    published_files: dict[str, str] = field(default_factory=dict)  # by SHA-256: those that need not be sent again
+    published_build: str | None = None
+    holds_shards: bool = False  # They stay in `staged` until the end, even for a bucket, since a check will read them.
+    duplicates: int = 0
     has_run_tasks_here: bool = False  # The user's variables may then have changed in this process.
     has_later_split: bool = False
     kept_workers: list[Child] = field(default_factory=list)

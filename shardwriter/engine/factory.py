@@ -1,7 +1,7 @@
 """A factory says how to get a builder. It is made in the caller's process, and followed wherever one is needed."""
 
 import abc
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ from shardwriter.changes.choice import Policy
 from shardwriter.changes.digest import digest_values
 from shardwriter.changes.walk import walk
 from shardwriter.events import Report
-from shardwriter.format.recipe import Dependency
+from shardwriter.format.input_list import Input
+from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options
 from shardwriter.runtime.executor import Executor, Setup
+from shardwriter.storage.input_files import input_files
 
 
 class BuilderFactory(abc.ABC):
@@ -33,6 +35,10 @@ class BuilderFactory(abc.ABC):
     has_partial_source = False
     # True if a cap on the examples has left some inputs unread.
     has_unread_inputs = False
+    # True if an unshuffled split is in the order of its tasks, so that appending to the inputs appends to it.
+    keeps_input_order = False
+    # A field whose stored value is each example's key, where the tasks yield another.
+    key_field: str | None = None
     # The builder's other configs, if none was chosen. Asked after `builder`.
     configs_left_out: Sequence[str] = ()
 
@@ -47,6 +53,18 @@ class BuilderFactory(abc.ABC):
     @abc.abstractmethod
     def declared_code(self, builder: Any) -> list[Dependency]:
         """The code, and the values and files that it refers to."""
+
+    def digest_code_alone(self, builder: Any, declared: list[Dependency]) -> str:
+        """What only the user's hand changes: the code and the config, but no value that a run may work out."""
+        return digest_values([each for each in declared if each[0] in (Kind.CODE, Kind.CONFIG)])
+
+    def list_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> Iterable[Input] | None:
+        """For --dry-run to compare. Asked after `digest_inputs`. None if they are not known one by one."""
+        folders = self.digested_folders(builder, options)
+        return (file for folder in folders for file in input_files(folder, leave_out))
+
+    def require_no_open_question(self) -> None:  # noqa: B027
+        """Raise what a build would raise before it reads any data."""
 
     def files_named_in_code(self, builder: Any) -> list[Dependency]:
         """Those that `declared_code` leaves out, since naming a file is no proof of reading it."""

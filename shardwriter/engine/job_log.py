@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from shardwriter.changes.fingerprints import Fingerprint
@@ -15,6 +16,7 @@ from shardwriter.errors import DamageError
 from shardwriter.format import frames
 from shardwriter.format.recipe import Dependency, pack, unpack
 from shardwriter.format.task_log import TASK, TaskLogPart
+from shardwriter.sort.later_repeats import KEYED
 
 _MAX_RECORDS = 2_000_000  # Keys are held until the job ends. Only a job of a single task gets this far.
 _SUFFIX = ".log"
@@ -27,6 +29,7 @@ class JobLog(NamedTuple):
     named: Sequence[Dependency]  # by the tasks' inputs, unless the digest of all inputs covers them
     shared: Sequence[Dependency]  # all else that the tasks used
     cache_entries: dict[str, bytes]
+    keyed: bytes = b""  # rows for `later_repeats`
 
 
 class LogWriter:
@@ -70,6 +73,7 @@ class JobRecorder:
         self._ints_are_text = ints_are_text  # In a shuffled split, NumPy's ints and Python's sort alike.
         self._keys: list[Any] = []
         self._ranks: list[NDArray[np.int64]] = []
+        self._keyed: list[NDArray[np.void]] = []
         self.lengths: collections.Counter[int] = collections.Counter()
         self.counters: dict[int, dict[str, int]] = {}
         self.must_rerun: set[int] = set()
@@ -83,6 +87,16 @@ class JobRecorder:
         if self._reusable:
             self._keys += keys
             self._ranks.append(ranks)
+
+    def note_keys(self, keys: Sequence[bytes], ranks: NDArray[np.int64]) -> None:
+        rows = np.empty(len(ranks), KEYED)
+        rows["hash"] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, keys)), "<u8").reshape(-1, 2)
+        rows["rank"] = ranks
+        self._keyed.append(rows)
+
+    def keyed(self, stop: int) -> bytes:
+        count = sum(length for task, length in self.lengths.items() if task < stop)
+        return np.concatenate(self._keyed)[:count].tobytes() if self._keyed else b""
 
     def part(self, stop: int) -> TaskLogPart | None:
         """For the tasks before `stop`. None if they can't be reused."""

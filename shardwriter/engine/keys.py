@@ -1,14 +1,17 @@
 """From the keys that a builder yields to the keys that the sort orders by, as TFDS does it."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.codec.decode.message import parse_lists
 from shardwriter.engine.source import shorten
-from shardwriter.errors import BuildError
+from shardwriter.errors import BuildError, UsageError
+from shardwriter.format.references import Record, record_bytes
 from shardwriter.sort.orders import HashOrder, Keys, NumberOrder, Order
 
 NUMBERS, POSITIONS = "numbers", "positions"
@@ -60,6 +63,24 @@ def number_keys(keys: Sequence[Any], positions: Iterable[int]) -> tuple[list[int
     """For an unshuffled split: an int stands, and any other key gives way to its position. Also, which were met."""
     kinds = {NUMBERS if issubclass(kind, int) else POSITIONS for kind in set(map(type, keys))}
     return [int(key) if isinstance(key, int) else at for key, at in zip(keys, positions, strict=True)], kinds
+
+
+def keys_in(records: Iterable[Record], field: str, positions: Iterable[int]) -> list[bytes]:
+    """Each record's value of a field. One that is missing or empty is no repeat of another, so its place stands in."""
+    found = []
+    for record, position in zip(records, positions, strict=False):
+        lists = parse_lists(record_bytes(record))
+        if field not in lists:
+            raise UsageError(f"The key {field!r} is none of the fields, which are {shorten(sorted(lists))}.")
+        stored, mark = lists[field], lists.get(f"{field}_present")
+        values = getattr(stored, stored.WhichOneof("kind") or "bytes_list").value[:]
+        if values in ([], [b""]) or (mark and not mark.int64_list.value[0]):
+            found.append(b"\0missing at %d" % position)
+        elif len(values) == 1 and len(text := values[0] if type(values[0]) is bytes else b"%a" % values[0]) < 200:
+            found.append(text)
+        else:
+            found.append(b"\0" + hashlib.sha256(stored.SerializeToString()).hexdigest().encode())
+    return found
 
 
 def show_key(key: Any) -> str:

@@ -18,6 +18,7 @@ from shardwriter.format.index import map_index
 from shardwriter.format.recipe import unpack
 from shardwriter.format.references import SMALLEST_REFERENCE, Record, StoredRecord
 from shardwriter.format.task_log import map_task_log
+from shardwriter.storage.folder import Folder
 
 NOT_FOUND = -1
 _MAX_OPEN_SHARDS = 64
@@ -38,6 +39,9 @@ class LastBuild:
     shards: Sequence[Path]
     shard_lengths: Sequence[int]
     index: Path | None  # None for ArrayRecord shards, which have their own
+    build: str | None = None
+    refers_to_all: bool = False  # Even small records stay unread until phase 2, which may then keep whole shards.
+    elsewhere: Folder | None = None  # Where the shards are, while there are no local copies at their paths.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LastBuild, tuple(getattr(self, each.name) for each in fields(self))
@@ -55,9 +59,37 @@ class LastBuild:
         by_fingerprint.sort()
         in_order[:] = ranks
         in_order.sort()
-        parts = (in_order[at : at + _STEP + 1] for at in range(0, len(ranks), _STEP))
-        if len(ranks) != sum(self.shard_lengths) or any((part[1:] == part[:-1]).any() for part in parts):
-            raise DamageError("some of its keys were dropped, or are too alike to tell their places")
+        if len(ranks) - self._drop_repeats(in_order, ranks) != sum(self.shard_lengths):
+            raise DamageError("some of its keys are too alike to tell their places")
+
+    def _drop_repeats(self, in_order: NDArray[np.int64], ranks: NDArray[np.int64]) -> int:
+        """A record whose key had come before was not stored, so its task must run again. Returns how many there are."""
+        must_run, kept, repeated = self._create("must_run", len(self._log[0])), 0, []
+        for at in range(0, len(ranks), _STEP):
+            part = in_order[at : at + _STEP]
+            is_new = np.append(not at or part[0] != in_order[kept - 1], part[1:] != part[:-1])
+            repeated.append(np.unique(part[~is_new]))
+            in_order[kept : (kept := kept + int(is_new.sum()))] = part[is_new]
+        in_order[kept:] = np.iinfo(np.int64).max
+        if len(keys := np.unique(np.concatenate(repeated))):
+            is_met = np.zeros(len(keys), bool)
+            for at in range(0, len(ranks), _STEP):
+                key_numbers = keys.searchsorted(ranks[at : at + _STEP]).clip(max=len(keys) - 1)
+                places = np.flatnonzero(keys[key_numbers] == ranks[at : at + _STEP])
+                met, firsts = np.unique(key_numbers[places], return_index=True)
+                dropped = at + np.delete(places, firsts[~is_met[met]])
+                must_run[self._table("first_record").searchsorted(dropped, "right") - 1] = is_met[met] = True
+        return len(ranks) - kept
+
+    def records_of_first(self, tasks: int) -> int | None:
+        """None for all of them."""
+        return None if tasks == len(self._log[0]) else int(self._table("first_record")[tasks])
+
+    def readable(self, record: Record) -> Record:
+        """For a look at one of its records before the shards are fetched."""
+        if self.elsewhere and type(record) is StoredRecord and Path(record.path).parent == self.tables:
+            return self.elsewhere.read(Path(record.path).name, record.offset + frames.HEADER_BYTES, record.size)
+        return record
 
     def find(self, fingerprints: Sequence[Fingerprint]) -> list[int]:
         """The row of each of these tasks, or NOT_FOUND."""
@@ -67,7 +99,11 @@ class LastBuild:
         nearest = np.searchsorted(table, self._leading_bits(wanted)).clip(max=len(table) - 1)
         found = table[nearest] & self._row_mask
         candidates = rows[found]
-        holds = (candidates["fingerprint"] == wanted).all(1) & (candidates["details_size"] > 0)
+        holds = (
+            (candidates["fingerprint"] == wanted).all(1)
+            & (candidates["details_size"] > 0)
+            & (self._table("must_run")[found] == 0)
+        )
         numbers: list[int] = np.where(holds, found, NOT_FOUND).tolist()
         return numbers
 
@@ -95,18 +131,23 @@ class LastBuild:
             return self._read_array_records(shards, positions - self._shard_starts[shards])
         offsets, sizes = self._offsets[positions] - self._offsets[self._shard_starts[shards]], self.sizes(positions)
         records: list[Record | None] = [None] * len(positions)
-        is_large = (sizes >= SMALLEST_REFERENCE) & references
+        is_large = ((sizes >= SMALLEST_REFERENCE) | self.refers_to_all) & references
         for at in np.flatnonzero(is_large).tolist():
             records[at] = StoredRecord(str(self.shards[shards[at]]), int(offsets[at]), int(sizes[at]) - frames.OVERHEAD)
         small = np.flatnonzero(~is_large)
         small = small[np.argsort(positions[small])]
         places = zip(shards[small].tolist(), sizes[small].tolist(), offsets[small].tolist(), strict=True)
-        framed = [os.pread(self._open(shard).fileno(), size, offset) for shard, size, offset in places]
+        framed = list(itertools.starmap(self._read_frame, places))
         ends = np.cumsum(list(map(len, framed)), dtype=np.int64)
         damaged = set(frames.damaged_frames(b"".join(framed), ends - sizes[small], ends).tolist())
         for number, (at, frame) in enumerate(zip(small.tolist(), framed, strict=True)):
             records[at] = None if number in damaged else frame[frames.HEADER_BYTES : -frames.FOOTER_BYTES]
         return records
+
+    def _read_frame(self, shard: int, size: int, offset: int) -> bytes:
+        if self.elsewhere:
+            return self.elsewhere.read(self.shards[shard].name, offset, size)
+        return os.pread(self._open(shard).fileno(), size, offset)
 
     def _read_array_records(self, shards: NDArray[np.intp], numbers: NDArray[np.int64]) -> list[Record | None]:
         from array_record.python.array_record_module import ArrayRecordReader
@@ -132,7 +173,8 @@ class LastBuild:
 
     @functools.cached_property
     def bytes_a_task(self) -> int:
-        return sum(shard.stat().st_size for shard in self.shards) // len(self._log[0]) + 1
+        size = int(self._offsets[-1]) if self.index else sum(shard.stat().st_size for shard in self.shards)
+        return size // len(self._log[0]) + 1
 
     @functools.cached_property
     def _table(self) -> Any:

@@ -1,6 +1,7 @@
 """Copying finished tasks' records from the last build, in place of running those tasks."""
 
 import itertools
+import operator
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,10 @@ class Reuser:
 
     def has(self, task: int) -> bool:
         return self._rows[task - self._start] != NOT_FOUND
+
+    def in_place(self, stop: int) -> int:
+        """How many of the job's first tasks, before `stop`, have the number that they had in the last build."""
+        return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, self._rows, range(self._start, stop))))
 
     def copy(self, first: int, stop: int) -> Generator[PlacedRecords, None, list[Details]]:
         """Yield the records of some tasks from `first` on, and return those tasks' details.

@@ -32,6 +32,14 @@ class RunSerially(ShardwriterError):
     """A source's tasks depend on each other after all, so `Source.serially` must be run. The message says why."""
 
 
+class RunCoarser(ShardwriterError):
+    """The tasks can't be run one by one after all, so `Tasks.coarser` must be run."""
+
+
+class NotPublished(BuildError):
+    """A check has stopped a finished dataset. Its work is kept."""
+
+
 class RefusedExample(BuildError):
     """The features refuse an example. A factory that inferred them may offer wider ones."""
 

@@ -9,6 +9,7 @@ from typing import Any
 from shardwriter.engine import sort_plan as planning
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.context import BuildContext, ProgressTracker
+from shardwriter.engine.standing_shards import Standing
 from shardwriter.errors import DamageError
 from shardwriter.format.index import index_name
 from shardwriter.runtime.executor import Executor, Job, Lost, run_all
@@ -33,6 +34,7 @@ class Copying:
         plan: planning.Plan,
         names: list[str],
         executor: Executor,
+        standing: dict[int, Standing],
     ) -> None:
         self._context = context
         self._stage = stage
@@ -42,8 +44,15 @@ class Copying:
         self._converts = context.builder.info.file_format.value != "tfrecord"
         folder = stage.folder if self._converts else context.store.staged
         paths = [folder / name for name in names]
-        self._layout = shards.Layout(paths, folder / index_name(split), plan.shard_records, plan.shard_bytes)
+        # Which shards stand was settled when the files were made, since no range has been written to those.
+        noted = stage.noted("standing")[-1] if stage.consumed else {n: it.sha256 for n, it in standing.items()}.items()
+        self._standing = {names[number]: sha256 for number, sha256 in noted}
+        if any(number not in standing or standing[number].sha256 != sha256 for number, sha256 in noted):
+            raise DamageError("a shard that was to be kept from the last build has changed")
+        unwritten = frozenset(folder / name for name in self._standing)
+        self._layout = shards.Layout(paths, folder / index_name(split), plan.shard_records, plan.shard_bytes, unwritten)
         self._unwritten = {name: plan.shard_bytes[n + 1] - plan.shard_bytes[n] for n, name in enumerate(names)}
+        self._sizes = {name: self._unwritten.pop(name) for name in self._standing}
         self._spans: dict[str, list[shards.Span]] = collections.defaultdict(list)
         self._seals: dict[str, seal.Seal] = {}
         # Each range's number in the plan, its place for `_readers`, and itself.
@@ -67,6 +76,8 @@ class Copying:
             for path in (*self._layout.shards, self._layout.index):
                 path.unlink(missing_ok=True)  # It may be a link to a published file.
             stage.note("created", list(map(dataclasses.astuple, shards.create_files(self._layout))))
+            numbers = {path.name: number for number, path in enumerate(self._layout.shards)}
+            stage.note("standing", [(numbers[name], sha256) for name, sha256 in self._standing.items()])
             stage.consume()
         on_consumed()
         self._restore_seals()
@@ -92,6 +103,9 @@ class Copying:
         if not self._converts:
             index = self._layout.index
             self._seals[index.name] = seal.seal(index, self._spans[index.name])
+        for name, sha256 in self._standing.items():
+            self._seals[name] = seal.Seal(shards.Span(name, 0, self._sizes[name], 0), sha256)
+            self._carry_over(name)
         self._progress.show(finished=True)
         return self._seals
 
@@ -99,17 +113,30 @@ class Copying:
         store = self._context.store
         self._seals = {span[0]: seal.Seal(shards.Span(*span), sha256) for span, sha256 in self._stage.noted("sealed")}
         for name in filter(self._is_published, self._seals):
-            store.carry_over(name)
-        unsent = [name for name, each in self._seals.items() if not store.holds(name, each.sha256)]
+            self._carry_over(name)
+        holds = self._context.holds_shards
+        unsent = [name for name, each in self._seals.items() if holds or not store.holds(name, each.sha256)]
         local = [self._seals[name].whole for name in unsent if not self._is_published(name)]
         jobs = (planning.call_job(shards.is_intact, store.staged, span, doing="checking a shard") for span in local)
         for span, is_intact in zip(local, run_all(self._executor, jobs), strict=True):
             if not is_intact:
                 raise DamageError(f"{store.staged / span.file} is damaged")
-            store.hand_over(span.file)
+            if not holds:
+                store.hand_over(span.file)
 
     def _is_published(self, name: str) -> bool:
-        return self._context.published_digests.get(name) == self._seals[name].sha256
+        """In a bucket, so that it need not be sent."""
+        context = self._context
+        return (
+            context.store.place.remote
+            and not context.holds_shards
+            and self._seals[name].sha256 in context.published_files
+        )
+
+    def _carry_over(self, name: str) -> None:
+        store, sha256 = self._context.store, self._seals[name].sha256
+        if not store.holds(name, sha256):
+            store.carry_over(name, store.place / self._context.published_files[sha256], sha256)
 
     def _size_of(self, number: int) -> int:
         return self._plan.size_of(number)[1]
@@ -171,8 +198,8 @@ class Copying:
             name = self._to_hand_over.popleft()
             (self._stage.folder / name).unlink(missing_ok=True)
             if self._is_published(name):
-                self._context.store.carry_over(name)
-            else:
+                self._carry_over(name)
+            elif not self._context.holds_shards:
                 self._context.store.hand_over(name)
 
     def _release(self, place: int, source: RangeOnDisk, size: int) -> None:

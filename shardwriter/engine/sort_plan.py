@@ -29,6 +29,9 @@ SLACK = 1.1  # Ranges differ a little in size.
 _SMALL_RANGE = 4 * MIB
 _LARGE_RANGE = 256 * MIB
 _MAX_RANGES_BY_SIZE = 1024
+_APPENDABLE_SHARD, _LARGEST_SHARD, _MOST_SMALL_SHARDS = 128 * MIB, 1024 * MIB, 1024  # About what TFDS's rule gives.
+
+RecordsWithin = Callable[[Sequence[int]], list[int]]  # For each size, how many of the first records fit in it.
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,19 @@ def shard_starts(count: int, size: int, options: Options) -> list[int]:
     return [round(count * shard / number) for shard in range(number + 1)]
 
 
+def appendable_shard_starts(count: int, size: int, options: Options, records_within: RecordsWithin) -> list[int]:
+    """A cut at each multiple of one size, so that records which are added at the end move none of them."""
+    step = _APPENDABLE_SHARD
+    while step < _LARGEST_SHARD and size > step * _MOST_SMALL_SHARDS:
+        step *= 2
+    step = min(step, (options.max_shard_size_mb or step) * MIB)
+    return sorted({0, *records_within(range(step, size, step)), count})
+
+
 def make_plan(
     ranges: list[RangeOnDisk],
     count: int,
-    cut_shards: Callable[[int, int], list[int]],
+    cut_shards: Callable[[int, int, RecordsWithin], list[int]],
     executor: Executor,
     describe: Callable[[int], str],
 ) -> tuple[Plan, list[int | None]]:
@@ -119,7 +131,14 @@ def make_plan(
                 f"key {show_key(survey.key)} came twice, from {origins}. Keys must be unique within a split."
             )
     range_records, range_bytes = ([0, *itertools.accumulate(column)] for column in zip(*surveys, strict=True))
-    shard_records = cut_shards(range_records[-1], range_bytes[-1])
+
+    def records_within(sizes: Sequence[int]) -> list[int]:
+        groups = itertools.groupby(sizes, lambda size: bisect.bisect_right(range_bytes, size) - 1)
+        asked = {number: [size - range_bytes[number] for size in some] for number, some in groups}
+        calls = (call_job(shards.count_within, ranges[n], it, doing=SORTING, memory=memory) for n, it in asked.items())
+        return [range_records[n] + it for n, some in zip(asked, run_all(executor, calls), strict=True) for it in some]
+
+    shard_records = cut_shards(range_records[-1], range_bytes[-1], records_within)
 
     # For each record that begins a range or a shard: its offset, and the lowest rank of a range that begins with it.
     lows: list[int | None] = [*(each.low for each in ranges), None]

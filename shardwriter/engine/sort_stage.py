@@ -11,14 +11,18 @@ from shardwriter.compat import tfds_builders
 from shardwriter.engine import sort_plan as planning
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.context import BuildContext
+from shardwriter.engine.job_log import read_log
+from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.sort_copy import Copying
+from shardwriter.engine.standing_shards import standing_shards
 from shardwriter.errors import BuildError, DamageError
 from shardwriter.events import Message
 from shardwriter.format import frames
 from shardwriter.runtime.executor import Executor, Inline, Setup
 from shardwriter.sort import shards
 from shardwriter.sort.buckets import SortedRun
-from shardwriter.sort.orders import Order
+from shardwriter.sort.later_repeats import find_repeats
+from shardwriter.sort.orders import NumberOrder, Order
 from shardwriter.sort.ranges import Buckets
 from shardwriter.units import MIB
 
@@ -43,17 +47,25 @@ def write_split(
     on_consumed: Callable[[], None],
     *,
     counts_framing: bool,
+    last_build: LastBuild | None = None,
 ) -> WrittenSplit:
     """`shard_records` is for a builder that cuts its own shards. `describe` names a task in an error."""
     options = context.options
-    buckets = Buckets(
-        stage.folder, dataclasses.replace(order, drops_repeats=options.ignore_duplicates), StoredRuns(stage)
-    )
+    is_in_input_order = isinstance(order, NumberOrder) and context.factory.keeps_input_order
+    if is_in_input_order and options.ignore_duplicates:
+        order = NumberOrder(drops_later_repeats=True)
+        logs = (read_log(stage.folder, each.log).keyed for each in stage.in_order())
+        find_repeats(stage.folder, logs, sum(each.count for each in stage.in_order()))
+    else:
+        order = dataclasses.replace(order, drops_repeats=options.ignore_duplicates)
+    buckets = Buckets(stage.folder, order, StoredRuns(stage))
     if not buckets.count:
         raise BuildError("The builder gave no examples. Check that its input exists, and that its patterns match.")
     template = tfds_builders.filename_template(context.builder, split)
 
-    def cut_shards(count: int, size: int) -> list[int]:
+    def cut_shards(count: int, size: int, records_within: planning.RecordsWithin) -> list[int]:
+        if is_in_input_order and not options.num_shards:
+            return planning.appendable_shard_starts(count, size, options, records_within)
         return shard_records or planning.shard_starts(count, size, options)
 
     # ArrayRecord's writer leaves a thread behind, and workers that this process forked afterwards would crash.
@@ -86,8 +98,10 @@ def write_split(
 
         starts, names = plan.shard_records, template.sharded_filenames(len(plan.shard_records) - 1)
         if dropped := buckets.count - starts[-1]:
+            context.duplicates += dropped
             context.report(Message(f"{split}: dropped {dropped:,} examples whose keys had come before."))
-        seals = Copying(context, split, stage, buckets, plan, names, executor).run(indexed, on_consumed)
+        standing = standing_shards(context, stage, last_build, starts, executor)
+        seals = Copying(context, split, stage, buckets, plan, names, executor, standing).run(indexed, on_consumed)
     stage.delete_buckets()
     lengths = [stop - start for start, stop in itertools.pairwise(starts)]
     bare = plan.range_bytes[-1] - frames.OVERHEAD * starts[-1]

@@ -14,6 +14,7 @@ from shardwriter.sort.orders import Keys
 from shardwriter.sort.spill import Spill
 
 Pair = tuple[Any, Any]
+DROPPED_INPUTS = "shardwriter:dropped inputs"  # The counter of those that gave no example.
 
 # Told of one bad element within a task. It returns if --skip-bad lets the task go on, and else raises the error.
 Skip = Callable[[BuildError], None]
@@ -32,6 +33,8 @@ class Tasks(abc.ABC):
     A worker gets this object by a fork, or by setting the builder up again; it is never pickled. The engine hands
     out runs of consecutive tasks, so a task may be as small as one input.
     """
+
+    together = 1  # So many consecutive tasks are run by one call, and so may read each other's files.
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -69,6 +72,10 @@ class Tasks(abc.ABC):
         """
         return keys
 
+    def coarser(self) -> "Tasks | None":
+        """The same work in larger tasks, for when `after_job` raises RunCoarser."""
+        return None
+
     def count_inputs(self, start: int, stop: int) -> int:
         """How many of the user's inputs these tasks cover, for the counts in the result."""
         return stop - start
@@ -89,6 +96,9 @@ class Tasks(abc.ABC):
 
     def before_job(self, numbers: Iterable[int]) -> None:  # noqa: B027
         """A hint that this worker is about to run these tasks, in this order."""
+
+    def note_copied(self, is_copied: Callable[[int], bool]) -> None:  # noqa: B027
+        """Before a job: which of its tasks come from the last build."""
 
     def after_job(self) -> None:  # noqa: B027
         """Called in a worker after a run of tasks, before their work is kept. It may raise RunSerially."""

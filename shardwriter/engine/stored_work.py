@@ -34,6 +34,7 @@ def keep_what_holds(build: BuildContext, stage: StageJournal, setup: Setup) -> N
         total += checkpoint.stop - checkpoint.start
         skips_hold = build.skips.would_repeat(checkpoint.skips, checkpoint.skipped_under, skipped)
         in_reach = checkpoint.identity and end <= checkpoint.start and checkpoint.stop <= len(tasks)
+        in_reach = in_reach and checkpoint.copied_from in (None, build.published_build)  # It refers to those files.
         if skips_hold and in_reach and context.identity_of(checkpoint.start, checkpoint.stop) == checkpoint.identity:
             try:
                 log = read_log(stage.folder, checkpoint.log)

@@ -57,6 +57,7 @@ class StagePlan:
     keeps_lengths: bool = False
     logs_tasks: bool = False  # for the next build to reuse
     references: bool = False
+    key_field: str | None = None  # Its stored values are the keys. In an unshuffled split they only tell repeats.
 
 
 @dataclass
@@ -113,7 +114,11 @@ class TaskContext:
     def note_use(self, task: int, fingerprint: Fingerprint) -> list[Dependency]:
         """Lay what was seen since the last call to this task, and return all that it has used."""
         used = self.used.setdefault(task, [])
-        used += self.observer.take_unnamed(fingerprint.files)
+        first = task - task % self.tasks.together
+        others = set(range(first, min(first + self.tasks.together, len(self.tasks)))) - {task}
+        used += self.observer.take_unnamed(
+            [*fingerprint.files, *(it for n in others for it in self.fingerprint(n).files)]
+        )
         return used
 
     @functools.cached_property
@@ -238,6 +243,7 @@ class _TaskRun:
         # In the build process, tasks carry state on. So none may run ahead of one that fails, and then run again.
         careful = careful or (options.skip_bad and self._context.is_build_process)
         reuser, numbers = self._reuser, range(self._job.start, self._job.stop)
+        self._context.tasks.note_copied(lambda number: bool(reuser and number in numbers and reuser.has(number)))
         self._context.tasks.before_job(number for number in numbers if not (reuser and reuser.has(number)))
         try:
             while self._next_task < self._job.stop and not self._is_over:
@@ -256,6 +262,8 @@ class _TaskRun:
         checkpoint = Checkpoint(start, stop, identity, context.writer.finish(), key_kinds=sorted(self._key_kinds))
         checkpoint.skips = [entry for task, entry in sorted(self._skips, key=lambda each: each[0]) if task < stop]
         checkpoint.reused = sum(context.tasks.count_inputs(a, min(b, stop)) for a, b in self._reused if a < stop)
+        if self._reused and self._reuser and self._job.last_build:
+            checkpoint.copied_from, checkpoint.in_place = self._job.last_build.build, self._reuser.in_place(stop)
         checkpoint.samples = [(task, each.digest) for task, each in self._samples.items() if task < stop]
         for task, counted in recorder.counters.items():
             if task < stop:
@@ -269,7 +277,13 @@ class _TaskRun:
         checkpoint.names_files = bool(named)
         done = [task for task in context.used if not stop <= task < self._job.stop]
         shared = list(dict.fromkeys(each for task in done for each in context.used.pop(task)))
-        log = JobLog(recorder.part(stop), [] if context.factory.digests_named_files else named, shared, state.entries)
+        log = JobLog(
+            recorder.part(stop),
+            [] if context.factory.digests_named_files else named,
+            shared,
+            state.entries,
+            recorder.keyed(stop),
+        )
         checkpoint.log, checkpoint.is_logged = context.log_writer.write(log), log.part is not None
         return checkpoint
 
@@ -385,15 +399,23 @@ class _TaskRun:
         for task, sample in self._samples.items():
             if first <= task <= last and not sample.is_full:
                 these = slice(*tasks.searchsorted([task, task + 1]))
-                sample.add(yielded[these], records[these])
-        if plan.by_position:
-            final: Keys = list(positions)
+                sample.add(yielded[these], map(self._readable, records[these]))
+        named = keys.keys_in(map(self._readable, records), plan.key_field, positions) if plan.key_field else None
+        if named and isinstance(plan.order, HashOrder):
+            final: Keys = named
+        elif plan.by_position:
+            final = list(positions)
         else:
             final, kinds = keys.sort_keys(plan.order, context.tasks.final_keys(tasks, yielded), positions)
             self._key_kinds |= kinds
         ranks = plan.order.ranks(final)
         self._recorder.add(tasks, yielded, ranks)
+        if named and not isinstance(plan.order, HashOrder):
+            self._recorder.note_keys(named, ranks)
         context.writer.add(final, records, tasks, ranks)
+
+    def _readable(self, record: Record) -> Record:
+        return self._job.last_build.readable(record) if self._job.last_build else record
 
 
 def _gather(batches: Iterator[PlacedRecords], max_bytes: int) -> PlacedRecords:

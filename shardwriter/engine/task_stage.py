@@ -106,6 +106,7 @@ class _TaskStage(MapStage):
         share = sum(stop - start for start, stop in self.gaps) // (2 * executor.workers)
         start, end = self.gaps.pop(0)
         stop = min(end, start + max(1, min(self._tasks_a_job, max(share, self._tasks_a_job // _GROWTH))))
+        stop = min(end, stop + -stop % self._tasks.together)
         self._reopen(stop, end)
         self._running += 1
         wait = self._waits.get(start, 0.0)

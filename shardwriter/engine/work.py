@@ -20,7 +20,7 @@ from shardwriter.format.journal import Journal
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.storage.store import Store
 
-VERSION = 3
+VERSION = 4
 TASKS, BATCHES = "tasks", "batches"
 # A generator's batches are checked one by one as it is replayed. So a change to these costs only the work of tasks.
 _INPUTS = (Kind.INPUTS, Kind.WATCHED, Kind.FILE, Kind.PLACE, Kind.LISTING, Kind.JOURNAL, Kind.WORKING_FOLDER)
@@ -40,6 +40,7 @@ class Work:
         self._store = store
         self.declared = declared
         self.downloads = ""  # a digest of those without a checksum, once the builder is set up
+        self.is_unchanged = False  # since the run whose work this is
         self._digest_inputs = digest_inputs
         self._report = report
         self._journal = Journal(store.scratch / "journal")
@@ -53,6 +54,7 @@ class Work:
         if observed and observed[0].kind in _INPUTS:
             observed += itertools.islice((c for c in observations.changes_since_last_run() if c.kind not in _INPUTS), 1)
         changes = [*(declared or ()), *observed]
+        self.is_unchanged = declared is not None and not changes and resume != "never"
         if resume == "never" or declared is None:
             self._store.discard_work()
         elif resume == "auto" and any(each.kind not in _INPUTS for each in changes):
@@ -72,7 +74,7 @@ class Work:
                 self._store.scratch.chmod(status.st_mode & ~_WRITABLE_BY_OTHERS)
         for folder in (self.factory_folder, self.builders_folder):
             folder.mkdir(exist_ok=True)
-        self._journal.rewrite([{"version": VERSION, "declared": self.declared}])
+        self._journal.rewrite([{"version": VERSION, "declared": self.declared, "dataset": str(self._store.folder)}])
 
     def _is_trusted(self) -> bool:
         """The folder holds pickles, and loading one runs whatever its author chose."""

@@ -68,6 +68,8 @@ class Recipe:
     python: str  # whose bytecode the digests of values rest on
     saw_files: bool  # whether the build named or was seen to read any file
     unnamed_inputs: str | None  # a digest of the manual files that no task names
+    settings: str = ""  # a digest of the code and the options, without the values that may come from inputs
+    input_list: str | None = None  # the file that lists its inputs
 
 
 def pack(value: object) -> bytes:

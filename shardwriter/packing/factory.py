@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import xxhash
@@ -11,13 +11,16 @@ import xxhash
 from shardwriter.changes.digest import digest_bytes
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Report
+from shardwriter.format.input_list import Input
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options
+from shardwriter.packing.packed_list import PackedList
 from shardwriter.packing.plan import Plan, plan_for
 from shardwriter.packing.settings import Packer, Settings, Survey
 from shardwriter.writing.own_dataset import OwnDatasetFactory
 from shardwriter.writing.split_names import require_split_name
 from shardwriter.writing.values import files
+from shardwriter.writing.values.files import File
 
 _MOST_QUESTIONS = 20
 
@@ -27,7 +30,8 @@ class PackFactory(OwnDatasetFactory):
 
     def __init__(self, source: Any, name: str, settings: Settings) -> None:
         super().__init__(name, settings.shuffle)
-        self._settings = settings
+        self._settings, self.key_field = settings, settings.key
+        self._inputs: Sequence[File] = ()
         self._packer: Packer | None = None
         self._plan: Plan | None = None
         self._places: list[tuple[str | None, str]] = []
@@ -53,10 +57,21 @@ class PackFactory(OwnDatasetFactory):
         self.has_partial_source = self._packer.has_partial_source
         digest = xxhash.xxh3_128(ascii([self._places, plan.questions]).encode())
         listed = (file for each in plan.listings for file in each.files)
-        for path, size, version in self._packer.input_files(listed):
+        self._inputs = PackedList(File, self._packer.input_files(listed))
+        for path, size, version in self._inputs:
             if path not in leave_out:
                 digest.update(f"{path}\0{size}\0{version}\0".encode(errors="surrogatepass"))
         return digest.hexdigest()
+
+    def digest_code_alone(self, builder: Any, declared: list[Dependency]) -> str:
+        return self.digest_config(builder)
+
+    def list_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> Iterable[Input]:
+        return self._inputs
+
+    def require_no_open_question(self) -> None:
+        if self._plan and self._plan.questions:
+            raise _asking(self._plan.questions)
 
     def prepare(self, options: Options, report: Report) -> tuple[Any, dict[str, Any]]:
         def surveyed() -> Packer:

@@ -14,7 +14,10 @@ _FILLER = re.compile(r"(\*|[^a-z]|set|data|split|files|images|imgs|audio|clips|v
 _PARTS_OF_AN_EXAMPLE = re.compile(
     r"(jpeg)?(images?|imgs?)|masks?|labels?|annotations?|segmentation\w*|gt|ground_?truth"
 )
-_LIKE_SPLITS = re.compile(r"unlabell?ed|unsup|extra|pred(ict(ion)?s?)?|inference|query|gallery")
+_LIKE_SPLITS = re.compile(
+    r"unlabell?ed|unsup|extra|pred(ict(ion)?s?)?|inference|query|gallery|(un)?seen|rest|new|submission|public|private"
+    r"|final|verif(y|ication)|held[-_ ]out|hold[-_ ]out|ood"
+)
 _AS_CLASSES = "If they are classes, give the source as train=FOLDER."
 
 
@@ -86,7 +89,7 @@ def _doubt_about(names: Collection[str], level: int, is_flat: bool) -> str | Non
     plain = [name for name in named if _FILLER.fullmatch(_pattern(name))]
     others = sorted(set(names) - set(named))
     # A folder named train that holds nothing but files is a class, beside bus and car.
-    is_vehicle = [name.lower() for name in plain] == [TRAIN] and is_flat and len(others) > 1 and "" not in others
+    is_vehicle = [name.lower() for name in plain] == [TRAIN] and is_flat and others and "" not in others
     if plain and not (is_vehicle and not any(_LIKE_SPLITS.fullmatch(name.lower()) for name in others)):
         other = next((name for name in [*others, *named] if name not in plain), "")
         return f"{plain[0]} is named like a split, and {other or 'some files lie outside it'}{' is not' * bool(other)}"

@@ -90,6 +90,7 @@ class Settings:
         takes=Mapping[str, float] | None,
     )
     holdout_by: str | None = option(str, "Keep rows with the same value in the same split.", metavar="COLUMN")
+    key: str | None = option(str, "A field that tells examples apart, for --ignore-duplicates.", metavar="COLUMN")
     split: tuple[str, ...] = option(
         list,
         "From a dataset, take only this split or slice, such as train[:10%]. Repeatable.",

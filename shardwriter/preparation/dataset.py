@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import itertools
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -26,18 +27,24 @@ from shardwriter.engine.clock import CHECKING, GENERATOR, SETTING_UP, Clock
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.faults import blame
-from shardwriter.engine.signals import Shortcut
+from shardwriter.engine.signals import NotPublished, Shortcut
 from shardwriter.engine.skips import Skips
+from shardwriter.engine.source import DROPPED_INPUTS
 from shardwriter.engine.work import Work
 from shardwriter.errors import BuildError, DamageError, UsageError
 from shardwriter.events import Message, Report, Working
+from shardwriter.format import checksums
+from shardwriter.format.input_list import Input
 from shardwriter.format.recipe import Dependency
 from shardwriter.options import Options, download_dir_of, local_data_dir
+from shardwriter.preparation import guard
+from shardwriter.preparation.dry_run import foresee
 from shardwriter.preparation.environment import seldom_collecting
 from shardwriter.preparation.failure import explaining_failure
+from shardwriter.preparation.held_back import Finished, hold_back, take_held_back
 from shardwriter.preparation.kept_splits import KeptSplits
-from shardwriter.preparation.publishing import publish, stage_metadata
-from shardwriter.preparation.recipe import RecipeWriter, declare
+from shardwriter.preparation.publishing import is_same, prune_kept, publish, stage_metadata
+from shardwriter.preparation.recipe import RecipeWriter, declare, digest_settings
 from shardwriter.preparation.sample_check import sample_doubt
 from shardwriter.preparation.splits_in_turn import build_splits
 from shardwriter.preparation.stage_runner import SplitStageRunner
@@ -47,7 +54,9 @@ from shardwriter.runtime.child import kill_all
 from shardwriter.runtime.dask.executor import Cluster
 from shardwriter.runtime.dask.lease import revoke_leases
 from shardwriter.runtime.pool import Pool
-from shardwriter.storage.backends import open_store
+from shardwriter.storage.backends import open_store, storage_at
+from shardwriter.storage.input_files import file_at, input_files
+from shardwriter.storage.kept import kept_builds
 
 
 class DatasetBuild:
@@ -84,27 +93,33 @@ class DatasetBuild:
 
     def run(self) -> Result:
         builder, options, store = self.builder, self._options, self._store
-        if options.download_only:
+        if options.download_only and not options.dry_run:
             self._require_buildable()
             _require_known(options.splits, self._open_splits().names)
             return self._result("downloaded", None)
         declared = declare(self._factory, builder, options, self._own_folders())
+        if options.dry_run:
+            return self._dry_run(declared)
         with contextlib.ExitStack() as stack:
             # A dataset that is complete needs no lock, and so no right to write.
             old, survey, plan = self._plan(declared) if store.is_idle() else (None, None, Plan(Verdict.BUILD))
-            if plan.verdict is Verdict.BUILD:
+            if plan.verdict is Verdict.BUILD or self._keeps_too_many():
                 stack.enter_context(store.lock(pid=self._budget.caller, wait=options.wait, report=self._report))
                 store.recover()
                 old, survey, plan = self._plan(declared)
             if plan.verdict is Verdict.LEAVE:
+                prune_kept(store, old.build if old else None, options.keep if self._keeps_too_many() else None)
                 return self._result("unchanged", old)
             assert survey
             for message in explain(plan, survey, store.folder):
                 self._report(message)
             self._require_buildable()
-            build = self._context(declared, old)
+            is_guarded = guard.is_guarded(old, digest_settings(self._factory, builder, options, declared), options)
+            build = self._context(declared, old, is_guarded)
             with explaining_failure(build), self._working(build):
-                published, has_changed = self._build_and_publish(build, plan, old)
+                finished = take_held_back(build, old) or self._build(build, plan, old)
+                with self._clock.stage("publishing"):
+                    published, has_changed = finished.dataset, self._publish(build, old, finished, is_guarded)
         stop_observing()
         # The hook is for reading the dataset, which TFDS can't do in every object store.
         if has_changed and not store.place.remote:
@@ -113,12 +128,33 @@ class DatasetBuild:
             tfds_builders.after_publishing(builder)
         return dataclasses.replace(
             self._result("built" if has_changed else "unchanged", published),
+            dropped_inputs=build.counters.pop(DROPPED_INPUTS, 0),
+            duplicates=build.duplicates,
             counters=dict(sorted(build.counters.items())),
             cluster_threads=build.cluster.max_threads if build.cluster else 0,
             reused_inputs=build.reused_inputs,
             encoded_inputs=build.encoded_inputs,
             loop_qualifies=GENERATOR in self._clock.seconds and loop_qualifies(self.builder, self._options),
         )
+
+    def _keeps_too_many(self) -> bool:
+        return self._options.keep is not None and len(kept_builds(self._store.place)) > self._options.keep
+
+    def _dry_run(self, declared: list[Dependency]) -> Result:
+        old, survey, plan = self._plan(declared)
+        if plan.verdict is Verdict.BUILD:
+            self._require_buildable()
+            self._factory.require_no_open_question()
+        found = foresee(self._store, old, survey, plan, self._options, self._inputs(), Prober(self._own_folders()))
+        return dataclasses.replace(
+            self._result("would build" if found.would_build else "unchanged", old), dry_run=found
+        )
+
+    def _inputs(self) -> Iterable[Input] | None:
+        ours = self._own_folders()
+        listed = self._factory.list_inputs(self.builder, self._options, ours)
+        watched = (file for place in self._options.watch or () for file in _files_at(place, ours))
+        return None if listed is None else itertools.chain(listed, watched)
 
     @property
     def _policy(self) -> Policy:
@@ -170,7 +206,7 @@ class DatasetBuild:
                 _require_known(options.splits, [*survey.splits, *survey.missing])
         return self._surveys[old.build]
 
-    def _context(self, declared: list[Dependency], old: Published | None) -> BuildContext:
+    def _context(self, declared: list[Dependency], old: Published | None, is_guarded: bool) -> BuildContext:
         factory, options, store = self._factory, self._options, self._store
         downloads = download_dir_of(options)
         dataset = None if store.place.remote else Path(str(options.data_dir), self.builder.info.full_name)
@@ -178,7 +214,10 @@ class DatasetBuild:
         manual = as_prefixes([downloads / "manual"])
         scope = Scope(self._started_ns, self._own_folders(), ignored, manual, looks_at_remote_files=options.if_changed)
         digested = factory.digested_folders(self.builder, options)
-        is_sent_already = old and store.place.remote and not (old.damage or options.overwrite)
+        is_there_already = old and not (old.damage or options.overwrite)
+        is_read = store.place.remote and (
+            options.check or (is_guarded and guard.has_classes(guard.published_features(store)))
+        )
         return BuildContext(
             factory,
             self.builder,
@@ -191,7 +230,9 @@ class DatasetBuild:
             Skips(options.skip_bad, digest_values(declared)),
             Observations(scope, digested, store.scratch, self._modules),
             shortcuts=self._shortcuts,
-            published_digests=old.digests if old and is_sent_already else {},
+            published_files={digest: name for name, digest in old.digests.items()} if old and is_there_already else {},
+            published_build=old.build if old else None,
+            holds_shards=bool(is_read),
         )
 
     def _require_buildable(self) -> None:
@@ -236,7 +277,7 @@ class DatasetBuild:
             if build.cluster:
                 build.cluster.close()
 
-    def _build_and_publish(self, build: BuildContext, plan: Plan, old: Published | None) -> tuple[Published, bool]:
+    def _build(self, build: BuildContext, plan: Plan, old: Published | None) -> Finished:
         builder, options, store = self.builder, self._options, self._store
         self._factory.scratch = build.work.factory_folder
         self._factory.executor = lambda setup: Pool(
@@ -272,10 +313,32 @@ class DatasetBuild:
                 build, kept_splits, splits.names, {name: each.written for name, each in builds.items()}, cap
             )
             # The recipe goes first, so that no published dataset is ever without its own.
-            private_files = recipe.write(recipe_name(new.splits.values(), new.digests), bool(downloads))
-            has_changed = publish(build, old, new)
-            store.prune_private(private_files)
-            return new, has_changed
+            name = recipe_name(new.splits.values(), new.digests)
+            return Finished(new, recipe.write(name, bool(downloads), self._inputs()))
+
+    def _publish(self, build: BuildContext, old: Published | None, finished: Finished, is_guarded: bool) -> bool:
+        """True if a reader would see a change."""
+        store, new, check = self._store, finished.dataset, self._options.check
+        stop_observing()
+        has_changed = not is_same(build, old, new)
+        if has_changed and (is_guarded or check):
+            (store.staged / checksums.NAME).write_text(checksums.format_checksums(new.digests), encoding="utf-8")
+            try:
+                if is_guarded and old:
+                    guard.require_like_last_build(store, old, new)
+                if check:
+                    guard.run_check(check, store.staged)
+            except NotPublished:
+                hold_back(build, finished)
+                raise
+        # An earlier release left files in the folder that name the inputs, and those should go.
+        if has_changed or not old or old.digests.keys() != new.digests.keys():
+            publish(build, new)
+        else:
+            store.discard_work()
+            prune_kept(store, new.build, self._options.keep)
+        store.prune_private(finished.private_files)
+        return has_changed
 
     def _result(self, status: Any, published: Published | None) -> Result:
         name, _, version = self.builder.info.full_name.rpartition("/")
@@ -298,6 +361,10 @@ class DatasetBuild:
             build=published.build if published else None,
             seconds_by_stage=dict(self._clock.seconds),
         )
+
+
+def _files_at(place: str, ours: Collection[str]) -> Iterable[Input]:
+    return [file] if (file := file_at(place)) else input_files(place, ours) if storage_at(place).is_dir() else ()
 
 
 def _require_known(asked: Iterable[str], names: Sequence[str]) -> None:

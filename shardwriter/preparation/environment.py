@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from shardwriter.owners import owner_of_file
 
 
 def prepare_process(options: Options) -> None:
+    sys.dont_write_bytecode |= options.dry_run
     if not options.verbose:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 

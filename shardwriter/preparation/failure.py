@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.faults import is_out_of_room
-from shardwriter.engine.signals import Restart
+from shardwriter.engine.signals import NotPublished, Restart
 from shardwriter.errors import BuildError, ShardwriterError
 from shardwriter.units import format_size
 
@@ -17,7 +17,7 @@ from shardwriter.units import format_size
 def explaining_failure(build: BuildContext) -> Iterator[None]:
     try:
         yield
-    except Restart:
+    except (Restart, NotPublished):
         raise
     except ShardwriterError as error:
         if build.work.holds_checkpoints():

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shardwriter.errors import UsageError
 from shardwriter.packing.settings import Place, Settings
 from shardwriter.preparation.supervisor import supervise
 from shardwriter.result import Result
@@ -28,7 +29,12 @@ def pack(
 
     names = options.keys() & {option.name for option in dataclasses.fields(Settings)}
     settings = Settings.parse({each: options.pop(each) for each in names})
-    return supervise(PackFactory(source, name, settings), own_dataset_options(options, if_changed=True))
+    parsed = own_dataset_options(options, if_changed=True)
+    if parsed.ignore_duplicates and not settings.key:
+        raise UsageError("--ignore-duplicates needs --key COLUMN, the field whose value tells a duplicate.")
+    if settings.key and not (settings.shuffle or parsed.ignore_duplicates):
+        raise UsageError("With --no-shuffle, --key serves only --ignore-duplicates. Add that, or leave --key out.")
+    return supervise(PackFactory(source, name, settings), parsed)
 
 
 def _signature() -> inspect.Signature:

@@ -60,6 +60,8 @@ def _prepare(
 ) -> Result:
     """A result waits in `uncleaned` while another config of its builder, which may share files, is among `later`."""
     first = supervise(factory, options)
+    if options.dry_run:
+        return first
     for result in (first, *first.other_configs):
         if result.status != "downloaded" and not result.partial:
             _claim_of(result, options).finish()

@@ -18,6 +18,8 @@ from shardwriter.engine.sort_stage import WrittenSplit
 from shardwriter.format import checksums, manifest
 from shardwriter.format.dataset_info import INFO_NAME, parse_dataset_info
 from shardwriter.preparation.kept_splits import KeptSplits
+from shardwriter.storage import kept
+from shardwriter.storage.fetching import fetch_published
 from shardwriter.storage.store import Store
 
 
@@ -43,7 +45,10 @@ def stage_metadata(
         kept_splits.merge_metadata()
         shutil.copytree(kept_splits.small_files, staged, dirs_exist_ok=True)
         for name in kept_splits.digests:
-            store.carry_over(name)
+            if build.holds_shards and build.options.check:
+                fetch_published(store, [name], staged)
+            else:
+                store.carry_over(name)
         digests |= kept_splits.digests
         splits |= {name: (split.lengths, split.bytes) for name, split in kept_splits.splits.items()}
     shutil.copytree(build.work.builders_folder, staged, dirs_exist_ok=True)
@@ -67,16 +72,36 @@ def stage_metadata(
     return Published(info.splits, info.file_format, built, digests)
 
 
-def publish(build: BuildContext, old: Published | None, new: Published) -> bool:
-    """Put the staged dataset in place of the old one, unless they are the same. True if a reader would see a change."""
-    store, builder = build.store, build.builder
-    is_same = old is not None and not build.options.overwrite and _holds_the_same(store.folder, old, new)
-    # An earlier release left files in the folder that name the inputs, and those should go.
-    if old and is_same and old.digests.keys() == new.digests.keys():
-        store.discard_work()
-        return False
-    publish_staged(store, builder, new.digests, build.options.keep)
-    return not is_same
+def is_same(build: BuildContext, old: Published | None, new: Published) -> bool:
+    """Whether a reader would see no change."""
+    return old is not None and not build.options.overwrite and _holds_the_same(build.store.folder, old, new)
+
+
+def publish(build: BuildContext, new: Published) -> None:
+    """Put the staged dataset in place of the old one. A shard that is there already is linked or copied from there."""
+    store = build.store
+    shards = {shard for split in new.splits.values() for shard in split.shards}
+    for name, digest in new.digests.items():
+        there = build.published_files.get(digest)
+        if not store.place.remote:
+            is_wanted = there and name in shards and _is_sound_twin(store, name, there, digest)
+        else:
+            is_wanted = (there and name in shards) or not (store.staged / name).exists()
+        if is_wanted and not store.holds(name, digest):
+            store.carry_over(name, store.place / (there or name), digest)
+    publish_staged(store, build.builder, new.digests, build.options.keep)
+
+
+def _is_sound_twin(store: Store, name: str, there: str, digest: str) -> bool:
+    published = Path(store.folder, there)
+    return (
+        published.is_file() and not published.samefile(store.staged / name) and checksums.sha256_of(published) == digest
+    )
+
+
+def prune_kept(store: Store, build: str | None, keep: int | None) -> None:
+    if keep is not None:
+        kept.prune(store.place, keep, build or "")
 
 
 def publish_staged(store: Store, builder: Any, digests: Mapping[str, str], keep: int | None) -> None:

@@ -19,9 +19,11 @@ from shardwriter.engine.factory import BuilderFactory
 from shardwriter.engine.job_log import JobLog, read_log
 from shardwriter.engine.signals import Restart, Shortcut
 from shardwriter.format import checksums, manifest
+from shardwriter.format.input_list import Input, write_input_list
 from shardwriter.format.recipe import Dependency, Kind, Recipe, SplitRecipe, StoredRecipe, write_recipe
 from shardwriter.format.task_log import write_task_log
 from shardwriter.options import Options
+from shardwriter.sort.later_repeats import as_first
 from shardwriter.storage.input_files import input_files
 
 _FILES = (Kind.FILE, Kind.PLACE, Kind.NAMED, Kind.DOWNLOAD)
@@ -48,6 +50,11 @@ def declare(factory: BuilderFactory, builder: Any, options: Options, ours: Colle
     ]
 
 
+def digest_settings(factory: BuilderFactory, builder: Any, options: Options, declared: list[Dependency]) -> str:
+    chosen = [each for each in declared if each[0] == Kind.OPTIONS], options.max_examples_per_split
+    return digest_values(factory.digest_code_alone(builder, declared), chosen)
+
+
 class RecipeWriter:
     """`kept` are the splits that come from the build whose recipe is `old`."""
 
@@ -68,7 +75,7 @@ class RecipeWriter:
             self._build.store.discard_work()
             raise Restart("Every input is run, since a manual file has changed that no input names.", Shortcut.REUSE)
 
-    def write(self, name: str, has_downloads: bool) -> set[str]:
+    def write(self, name: str, has_downloads: bool, inputs: Iterable[Input] | None) -> set[str]:
         """Put the recipe, the task logs and the list of skipped inputs beside the dataset. Returns their names."""
         build, old = self._build, self._old
         splits = {split: old.header.splits[split] for split in self._kept} if old else {}
@@ -76,10 +83,15 @@ class RecipeWriter:
             splits[split] = sources.recipe
             sources.recipe.task_log = sources.recipe.shared and self._write_task_log(sources.stages[-1])
         saw_files = has_downloads or self._saw_files() or bool(old and old.header.saw_files)
-        recipe = Recipe(build.work.declared, splits, PYTHON, saw_files, self._unnamed_inputs)
+        settings = digest_settings(build.factory, build.builder, build.options, build.work.declared)
+        recipe = Recipe(build.work.declared, splits, PYTHON, saw_files, self._unnamed_inputs, settings)
+        if inputs is not None:
+            write_input_list(path := build.store.scratch / "inputs", inputs)
+            recipe.input_list = f"shardwriter.{checksums.sha256_of(path)[:32]}.inputs"
+            build.store.write_private(recipe.input_list, path)
         write_recipe(path := build.store.scratch / name, recipe, _once_each(self._shared()), _once_each(self._others()))
         build.store.write_private(name, path)
-        names = {name, *(each.task_log for each in splits.values() if each.task_log)}
+        names = {name, *filter(None, [recipe.input_list, *(each.task_log for each in splits.values())])}
         if skipped := build.skips.entries():
             (path := build.store.scratch / manifest.SKIPPED_NAME).write_text(
                 "".join(f"{json.dumps(e)}\n" for e in skipped)
@@ -139,7 +151,10 @@ class RecipeWriter:
                 return None
             tasks, records = checkpoint.stop, records + checkpoint.count
         path = Path(self._build.store.scratch, "task-log")
-        write_task_log(path, tasks, records, (log.part for log in self._logs([stage]) if log.part))
+        parts = (log.part for log in self._logs([stage]) if log.part)
+        write_task_log(
+            path, tasks, records, (part._replace(ranks=as_first(stage.folder, part.ranks)) for part in parts)
+        )
         name = task_log_name(path)
         self._build.store.write_private(name, path)
         return name

@@ -1,7 +1,6 @@
 """Making the published build of a split ready to be copied from."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardwriter.changes.published import Published
@@ -12,8 +11,8 @@ from shardwriter.events import Message
 from shardwriter.format import checksums
 from shardwriter.format.index import index_name
 from shardwriter.preparation.recipe import task_log_name
+from shardwriter.storage.fetching import fetch_published
 
-_FETCHES_AT_ONCE = 4
 _FETCH_BYTES = 8 << 20
 
 
@@ -43,25 +42,20 @@ def _open(build: BuildContext, old: Published, split: str, task_log: str) -> Las
     index = _local_files(build, [index_name(split)], folder)[0] if old.file_format == "tfrecord" else None
     if index and checksums.sha256_of(index) != old.digests.get(index.name):
         raise DamageError(f"its {index.name} is damaged")
-    info = old.splits[split]
-    last = LastBuild(folder, folder / "tasks", _local_files(build, list(info.shards), folder), info.lengths, index)
+    info, is_remote = old.splits[split], build.store.place.remote
+    # Shards can be left alone only if phase 1 needs no record's content.
+    may_wait = index is not None and build.references and not build.factory.key_field
+    refers_to_all = may_wait and (is_remote or build.builder.info.disable_shuffling)
+    waits = refers_to_all and is_remote
+    shards = [folder / name for name in info.shards] if waits else _local_files(build, list(info.shards), folder)
+    elsewhere = build.store.published() if waits else None
+    last = LastBuild(folder, folder / "tasks", shards, info.lengths, index, old.build, refers_to_all, elsewhere)
     last.make_tables()
     return last
 
 
 def _local_files(build: BuildContext, names: list[str], folder: Path) -> list[Path]:
-    """From a bucket they are fetched whole: the records are shuffled, so each would take a request of its own."""
     if isinstance(build.store.folder, Path):
         return [build.store.folder / name for name in names]
-    published = build.store.published()
-    assert published
-
-    def fetch(name: str) -> Path:
-        size = published.size(name)
-        with (folder / name).open("wb") as file:
-            for offset in range(0, size, _FETCH_BYTES):
-                file.write(published.read(name, offset, min(_FETCH_BYTES, size - offset)))
-        return folder / name
-
-    with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
-        return list(threads.map(fetch, names))
+    fetch_published(build.store, names, folder)
+    return [folder / name for name in names]

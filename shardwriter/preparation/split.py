@@ -18,7 +18,8 @@ from shardwriter.engine.clock import ENCODING, SETTING_UP, SORTING
 from shardwriter.engine.context import BuildContext
 from shardwriter.engine.faults import blame
 from shardwriter.engine.generator_stage import GeneratorStage
-from shardwriter.engine.signals import Restart, RunSerially, Shortcut
+from shardwriter.engine.last_build import LastBuild
+from shardwriter.engine.signals import Restart, RunCoarser, RunSerially, Shortcut
 from shardwriter.engine.sort_stage import WrittenSplit, shards_on_disk, write_split
 from shardwriter.engine.source import Pair, Source, Tasks
 from shardwriter.engine.work import BATCHES, TASKS
@@ -30,6 +31,8 @@ from shardwriter.preparation.environment import seldom_collecting
 from shardwriter.preparation.recipe import SplitSources
 from shardwriter.preparation.reusable_build import open_last_build
 from shardwriter.preparation.stage_runner import SplitStageRunner
+
+_NEEDS_COARSER = "needs-coarser-tasks"  # so that a resumed run does not find that out again
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class SplitBuild:
         self._counts_framing = False
         self._reached_cap = False
         self._sources = SplitSources()
+        self._last_build: LastBuild | None = None
 
     def run(self, splits: Splits) -> BuiltSplit:
         build = self._build
@@ -70,6 +74,7 @@ class SplitBuild:
                     self._shard_records,
                     self._stages.release,
                     counts_framing=self._counts_framing,
+                    last_build=self._last_build,
                 )
             shutil.rmtree(build.work.path_for(self._name, "last"), ignore_errors=True)
             return BuiltSplit(written, self._sources, self._reached_cap)
@@ -141,12 +146,26 @@ class SplitBuild:
         self._counts_framing = source.counts_framing
         with build.clock.stage(SETTING_UP):
             tasks = source.plan(self._stages)
-        is_grouped = bool(self._stages.opened)
+        is_grouped, coarser = bool(self._stages.opened), tasks.coarser()
+        was_refuted = build.work.factory_folder / _NEEDS_COARSER
+        recipe = self._old.recipe.header.splits.get(self._name) if self._old and self._old.recipe else None
+        if coarser and not was_refuted.exists() and not (recipe and recipe.shared == self._shared_digest(coarser)):
+            try:
+                return self._run_stage(source, tasks, is_grouped)
+            except RunCoarser:
+                was_refuted.touch()
+                build.skips.forget((stage := self._stages.opened.pop()).name)
+                stage.clear()
+        return self._run_stage(source, coarser or tasks, is_grouped)
+
+    def _run_stage(self, source: Source, tasks: Tasks, is_grouped: bool) -> tuple[StageJournal, Callable[[int], str]]:
+        build, are_shards = self._build, source.cuts_own_shards
         stage = self._stage(TASKS)
         shared = self._shared_digest(tasks)
         last_build = open_last_build(build, self._old, self._name, shared) if self._old and shared else None
         if self._old and not shared:
             build.report(Message(f"{self._name}: every input is run, since it can't be told what they depend on."))
+        self._last_build = last_build
         plan = self._stages.plan(
             stage,
             keys.order_of(self._name, self._shuffled),
@@ -154,6 +173,7 @@ class SplitBuild:
             keeps_lengths=are_shards,
             logs_tasks=shared is not None,
             references=build.references,
+            key_field=build.factory.key_field,
         )
         label, watch = f"{self._name}: encoding", source.may_change_builder
         yielded = self._stages.run(stage, label, tasks, plan, watch_builder=watch, last_build=last_build)
@@ -181,7 +201,7 @@ class SplitBuild:
     def _shared_digest(self, tasks: Tasks) -> str | None:
         """Of all that decides a task's records, but for its own input."""
         build = self._build
-        if self._cap is not None or build.options.ignore_duplicates or build.has_run_tasks_here:
+        if self._cap is not None or build.has_run_tasks_here:
             return None
         if (identity := tasks.shared_identity()) is None:
             return None

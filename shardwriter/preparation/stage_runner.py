@@ -65,7 +65,7 @@ class SplitStageRunner:
             spool = self._stored[name] = Spool.write(folder / "items", items)
         return spool
 
-    def plan(self, stage: StageJournal, order: Order, **settings: bool) -> StagePlan:
+    def plan(self, stage: StageJournal, order: Order, **settings: Any) -> StagePlan:
         return StagePlan(stage.name, stage.folder, order, self._build.observations.scope, global_states(), **settings)
 
     def run(

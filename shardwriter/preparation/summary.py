@@ -6,11 +6,12 @@ import shlex
 from shardwriter import native
 from shardwriter.engine import clock
 from shardwriter.format.manifest import SKIPPED_NAME
-from shardwriter.result import Result
+from shardwriter.result import DryRun, Result
 from shardwriter.storage.store import PRIVATE_SUFFIX
 from shardwriter.units import counted, format_duration, format_size
 
 _WORTH_ADVICE_SECONDS = 3.0
+_INPUTS_SHOWN = 10
 _LOOP_ADVICE = (
     "The generator set the pace, and runs on one core. Its loop looks fit for all cores: try --parallel-loop."
 )
@@ -24,6 +25,8 @@ _ADVICE = {
 
 
 def summarise(result: Result) -> str:
+    if result.dry_run:
+        return _summarise_dry_run(result.name, result.dry_run)
     if result.status == "downloaded":
         return f"Downloaded what {result.name} needs."
     if result.status == "built":
@@ -40,6 +43,10 @@ def summarise(result: Result) -> str:
         lines.append(
             f"  Inputs: {result.reused_inputs:,} reused from the last build, {result.encoded_inputs:,} encoded."
         )
+    if result.duplicates:
+        lines.append(f"  Dropped {counted(result.duplicates, 'duplicate')}, keeping the first of each key.")
+    if result.dropped_inputs:
+        lines.append(f"  The function gave nothing for {counted(result.dropped_inputs, 'input')}.")
     if result.build:
         lines.append(f"  Build id: {result.build}")
     if result.partial:
@@ -58,6 +65,18 @@ def summarise(result: Result) -> str:
     if result.data_dir.startswith("s3://"):  # TFDS reads a disk and gs://.
         return "\n".join([*lines, *_how_to_read_s3(result, str(result.path))])
     return "\n".join([*lines, "Read it with:", f"  {load_line(result)}"])
+
+
+def _summarise_dry_run(name: str, found: DryRun) -> str:
+    lines = [f"{name} would be {'built' if found.would_build else 'left as it is'}, since {found.reason}."]
+    for word, inputs in (("New", found.new), ("Changed", found.changed), ("Gone", found.gone)):
+        if inputs:
+            more = f", and {len(inputs) - _INPUTS_SHOWN:,} more" if len(inputs) > _INPUTS_SHOWN else ""
+            lines.append(f"  {word} ({len(inputs):,}): {', '.join(inputs[:_INPUTS_SHOWN])}{more}")
+    if found.would_build:
+        room = f"about {format_size(found.disk_bytes)}" if found.disk_bytes else "an amount that can't be told yet"
+        lines.append(f"  Disk: {room}.")
+    return "\n".join([*lines, "Nothing was written."])
 
 
 def _how_to_read_s3(result: Result, address: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from shardwriter.changes.randomness import saved_globals
 from shardwriter.engine.factory import BuilderFactory
-from shardwriter.engine.signals import RefusedExample, Restart, Shortcut
+from shardwriter.engine.signals import NotPublished, RefusedExample, Restart, Shortcut
 from shardwriter.errors import BuildError, ShardwriterError
 from shardwriter.events import Failed, Message, Working
 from shardwriter.options import Options
@@ -62,7 +62,7 @@ def _build_one(factory: BuilderFactory, options: Options) -> Finished:
 def _public(error: BaseException) -> ShardwriterError:
     if isinstance(error, Restart):
         return BuildError(f"{error} This keeps happening, so the disk or the builder may be at fault.")
-    if isinstance(error, ShardwriterError) and not isinstance(error, RefusedExample):
+    if isinstance(error, ShardwriterError) and not isinstance(error, RefusedExample | NotPublished):
         return error
     return BuildError(str(error), getattr(error, "details", ""))
 

@@ -42,6 +42,8 @@ def run(build: DatasetBuild, factory: BuilderFactory, options: Options, caller: 
         raise BuildError(f"{store.folder} exists, and --fail-if-exists was given.")
     if options.skip_if_published and options.publish_dir and steps.is_whole(options.publish_dir):
         result = steps.result(options.publish_dir)
+    elif options.dry_run:
+        result = build.run()
     else:
         result = steps.update_metadata() if options.update_metadata_only else build.run()
         if options.publish_dir and result.status != "downloaded":

@@ -36,6 +36,7 @@ def write(
         name: Such as `my_data` or `my_data:2.0.0`.
         features: TFDS features. By default they are inferred and printed.
         key: A field with a unique value, which then decides the shuffled order in place of the input's position.
+            With `ignore_duplicates=True`, of the examples that share a value only the first is kept.
         shuffle: False keeps the order of the inputs.
         jpeg_quality: Store colour images and uint8 arrays of shape ([frames,] height, width, 3) as JPEG.
         if_changed: Run only the inputs that have changed. This declares that a record depends only on the code, its
@@ -53,7 +54,9 @@ def write(
     from shardwriter.writing.inputs import gather_inputs
 
     parsed = own_dataset_options(options, if_changed=if_changed, if_missing=if_missing, watch=watch)
-    factory = FunctionFactory(Function(fn, setup, batch_size), name, features, key, shuffle, jpeg_quality)
+    factory = FunctionFactory(
+        Function(fn, setup, batch_size), name, features, key, shuffle, jpeg_quality, parsed.ignore_duplicates
+    )
     with contextlib.ExitStack() as stack:
         factory.inputs = gather_inputs(inputs, parsed, stack)
         return supervise(factory, parsed)

@@ -1,6 +1,7 @@
 """Describe a dataset: its splits, its features and their share of the bytes, and its first examples."""
 
 import collections
+import contextlib
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,15 +15,18 @@ from shardwriter.read.features import read_features
 from shardwriter.read.locate import PathArgument, find_dataset
 from shardwriter.read.metadata import FEATURES_NAME, Metadata, Split, read_metadata
 from shardwriter.read.overview.page import Card, render_page
-from shardwriter.read.overview.preview import describe, label_name, read_fields, type_name
+from shardwriter.read.overview.preview import describe, read_fields
 from shardwriter.read.overview.sample import Record, first_records, sampled_records
 from shardwriter.read.overview.summary import FeatureSummary, Inspection, KeptSummary, SplitSummary
 from shardwriter.read.overview.thumbnails import pictures_of
+from shardwriter.read.statistics.fields import FieldStatistics, count_fields, open_tensors, shapes_in
+from shardwriter.read.type_names import label_name, type_name
 from shardwriter.storage.folder import REMEDY, Folder
 from shardwriter.storage.kept import kept_builds, version_folder
 
 _EXAMPLES = 3
 _PAGE_EXAMPLES = 24
+_AT_ONCE = 1024
 
 
 def inspect(
@@ -38,7 +42,7 @@ def inspect(
 
     split: the one to sample and show. By default train, or else the first.
     examples: how many to show. By default 3, and 24 on the page.
-    html: where to write a self-contained page with images, label counts and record sizes.
+    html: where to write a self-contained page with images, label counts, record sizes and plots of the fields.
     build: the id of a kept build, to describe that and not the published one.
     """
     if examples is not None and examples < 0:
@@ -56,6 +60,8 @@ def inspect(
         for record in first_records(folder, metadata, chosen, shown if html is None else on_page):
             fields = list(read_fields(features, record))
             cards.append(({each.path: describe(each) for each in fields}, [] if html is None else pictures_of(fields)))
+    if html is not None:  # The page's plots need the sample twice more.
+        sampled = list(sampled)
     try:
         summaries, sizes = _measure(features, sampled)
     except DecodeError:
@@ -86,10 +92,20 @@ def inspect(
     )
     if html is not None:
         try:
-            Path(html).expanduser().write_text(render_page(found, cards, sizes), encoding="utf-8")
+            Path(html).expanduser().write_text(
+                render_page(found, cards, sizes, _statistics(features, list(sampled))), encoding="utf-8"
+            )
         except OSError as error:
             raise ShardwriterError(f"{html} can't be written: {error.strerror}. Choose another file.") from None
     return found
+
+
+def _statistics(features: Feature, records: list[Record]) -> dict[str, FieldStatistics]:
+    chunks = [records[at : at + _AT_ONCE] for at in range(0, len(records), _AT_ONCE)]
+    with contextlib.suppress(ValueError, UsageError):  # The examples on the page show what doesn't decode.
+        counters = count_fields(features, shapes_in(open_tensors(features), chunks), chunks)
+        return {each.field[0]: each.summary() for each in counters}
+    return {}
 
 
 def _choose_split(folder: Folder, metadata: Metadata, name: str | None) -> Split:

@@ -13,7 +13,8 @@ from shardwriter.errors import DamageError
 from shardwriter.format import frames
 from shardwriter.format.references import read_frames, read_fully, unpack_reference
 from shardwriter.sort.buckets import ENTRY, bucket_path, read_keys_at, writer_of
-from shardwriter.sort.orders import stable_order
+from shardwriter.sort.later_repeats import first_ranks
+from shardwriter.sort.orders import NumberOrder, stable_order
 from shardwriter.sort.range_files import RangeOnDisk
 from shardwriter.sort.ranges import Entries, Range, opened_bucket, overlapping
 from shardwriter.sort.repeats import first_of_each_key
@@ -42,6 +43,9 @@ class SortedRange:
         del entries
         if source.order.drops_repeats:
             self._entries = self._entries.take(first_of_each_key(source, self._entries))
+        if isinstance(source.order, NumberOrder) and source.order.drops_later_repeats:
+            ranks = self._entries.ranks
+            self._entries = self._entries.take(np.flatnonzero(first_ranks(source.folder, ranks) == ranks))
         self.ranks = self._entries.ranks
         self.sizes: NDArray[np.int64] = self._entries.sizes.astype(np.int64)
 

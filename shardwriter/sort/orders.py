@@ -52,6 +52,7 @@ class NumberOrder:
     """Ascending value, for keys that are ints of any size."""
 
     drops_repeats: bool = False
+    drops_later_repeats: bool = False  # The keys are positions, and `later_repeats` has found which records go.
 
     def ranks(self, keys: Keys) -> NDArray[np.int64]:
         if len(keys) and max(max(keys), -min(keys)) >= _EXACT_BELOW:

@@ -27,12 +27,13 @@ class Layout:
     index: Path
     first_records: list[int]
     first_bytes: list[int]
+    standing: frozenset[Path] = frozenset()  # Shards that exist already, of which only the index is written.
 
     def around(self, start: int, stop: int) -> "Layout":
         """Only the shards that hold these records, so that a job's size does not grow with the split."""
         first, end = bisect.bisect_right(self.first_records, start) - 1, bisect.bisect_left(self.first_records, stop)
-        edges = slice(first, end + 1)
-        return Layout(self.shards[first:end], self.index, self.first_records[edges], self.first_bytes[edges])
+        edges, standing = slice(first, end + 1), self.standing.intersection(self.shards[first:end])
+        return Layout(self.shards[first:end], self.index, self.first_records[edges], self.first_bytes[edges], standing)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ def locate(source: AnyRange, positions: Sequence[int]) -> list[tuple[int, int | 
     return [(int(ends[at - 1]), int(ranks[at]) if ranks[at] > ranks[at - 1] else None) for at in positions]
 
 
+def count_within(source: AnyRange, sizes: Sequence[int]) -> list[int]:
+    """For each size, how many of the range's first records fit in it."""
+    records = SortedRange(source)
+    records.break_ties()
+    counts: list[int] = np.cumsum(records.sizes).searchsorted(sizes, "right").tolist()
+    return counts
+
+
 def copy_range(
     source: AnyRange, layout: Layout, first_record: int, first_byte: int, buffer_bytes: int, seals: bool = False
 ) -> list[Span]:
@@ -76,6 +85,9 @@ def copy_range(
         shard = bisect.bisect_right(layout.first_records, first_record + at) - 1
         stop = min(len(records.sizes), layout.first_records[shard + 1] - first_record)
         begin, size = int(offsets[at]) - layout.first_bytes[shard], int(offsets[stop] - offsets[at])
+        if layout.shards[shard] in layout.standing:
+            at = stop
+            continue
         pieces = records.contents(at, stop, buffer_bytes)
         with _writing(layout.shards[shard]) as descriptor:
             if seals and size == layout.first_bytes[shard + 1] - layout.first_bytes[shard]:
@@ -110,8 +122,9 @@ def delete_files(paths: Sequence[Path]) -> None:
 def create_files(layout: Layout) -> list[Span]:
     """Each gets its full size here. On NFS, machines that extend one file at once can overwrite each other's bytes."""
     for path, (begin, end) in zip(layout.shards, itertools.pairwise(layout.first_bytes), strict=True):
-        path.touch()
-        os.truncate(path, end - begin)
+        if path not in layout.standing:
+            path.touch()
+            os.truncate(path, end - begin)
     start = index.index_header(layout.first_records[-1]) + bytes(index.OFFSET.itemsize)
     layout.index.write_bytes(start)
     os.truncate(layout.index, len(start) + layout.first_records[-1] * index.OFFSET.itemsize)

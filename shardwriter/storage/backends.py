@@ -56,7 +56,10 @@ def open_folder(place: Storage, cache: Cache | None = None) -> Folder:
 
 def open_store(data_dir: str, full_name: str, work_dir: Path | None) -> Store:
     """`full_name` is name[/config]/version."""
-    place = storage_at(data_dir) / full_name
+    return store_at(storage_at(data_dir) / full_name, work_dir)
+
+
+def store_at(place: Storage, work_dir: Path | None = None) -> Store:
     if isinstance(place, ObjectStorage):
-        return RemoteStore(place, work_dir or Path(local_data_dir(data_dir), f".{place.scheme}-work"))
+        return RemoteStore(place, work_dir or Path(local_data_dir(None), f".{place.scheme}-work"))
     return DiskStore(Path(place.address), work_dir)

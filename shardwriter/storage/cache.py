@@ -73,6 +73,11 @@ class Cache:
         with contextlib.suppress(OSError):
             (self.folder / key).unlink()
 
+    def clear(self) -> None:
+        """Entries that are in use stay."""
+        with _locked(self.folder / _LEDGER) as ledger:
+            os.pwrite(ledger.fileno(), self._evict(0).to_bytes(8, "big"), 0)
+
     def fill(self, key: str, size: int, parts: Iterable[bytes], *, sync: bool = False) -> None:
         """Store an entry, unless it is there. `parts` is lazy: of all who ask at once, one runs it and the rest wait.
 

@@ -72,8 +72,12 @@ def prune(folder: Storage, keep: int, published_build: str) -> None:
     staying = [each for each in builds if each.is_whole and each.place.name != published_build][:keep]
     for each in builds:
         if each not in staying:
-            for names in ([INFO_NAME], each.sizes, [_NOTE]):
-                each.place.parent.delete_files(f"{each.place.name}/{name}" for name in names)
+            remove(each)
+
+
+def remove(build: KeptBuild) -> None:
+    for names in ([INFO_NAME], build.sizes, [_NOTE]):
+        build.place.parent.delete_files(f"{build.place.name}/{name}" for name in names)
 
 
 def _name_of(folder: Storage, built: Mapping[str, Stamp]) -> str:

@@ -10,7 +10,7 @@ from shardwriter.format.dataset_info import FEATURES_NAME, INFO_NAME, parse_data
 from shardwriter.storage.interface import Storage
 
 ALWAYS_WRITTEN = (INFO_NAME, FEATURES_NAME, manifest.NAME, checksums.NAME)
-_OURS = re.compile(r"shardwriter\.(json|skipped\.jsonl|[^/]+\.(idx|shape|provenance|recipe|tasks))")
+_OURS = re.compile(r"shardwriter\.(json|skipped\.jsonl|[^/]+\.(idx|inputs|shape|provenance|recipe|tasks))")
 _SHARD = re.compile(r"\w+-[^/]+\.(tfrecord|array_record|parquet|riegeli)-\d{5,}-of-\d{5,}(_index\.json)?")
 _BY_TFDS = re.compile(r"(dataset_info|features|metadata)\.json|[^/]+\.(labels\.txt|image\.json|subwords|tokens)")
 

@@ -78,8 +78,8 @@ class Store(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def carry_over(self, name: str) -> None:
-        """Keep a file of the published dataset in the staged one."""
+    def carry_over(self, name: str, source: Storage | None = None, sha256: str = "") -> None:
+        """Stage a file without moving its bytes: the published one of this name, or `source` with its digest."""
 
     @abc.abstractmethod
     def note_default_config(self, content: str) -> None:

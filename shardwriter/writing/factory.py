@@ -2,7 +2,8 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from types import FunctionType, MethodType
 from typing import Any
 
 from shardwriter.changes.digest import Depth, digest_bytes, digest_values
@@ -11,10 +12,12 @@ from shardwriter.changes.fingerprints import Fingerprinter
 from shardwriter.changes.modules import digest_sources
 from shardwriter.changes.walk import walk
 from shardwriter.engine.signals import FeaturesTooNarrow
-from shardwriter.errors import BuildError
+from shardwriter.errors import BuildError, UsageError
 from shardwriter.events import Message, Report
+from shardwriter.format.input_list import Input
 from shardwriter.format.recipe import Dependency, Kind
 from shardwriter.options import Options
+from shardwriter.writing.batch_members import BatchMembers
 from shardwriter.writing.calls import Calls, Function
 from shardwriter.writing.dataframe import by_column_if_possible
 from shardwriter.writing.items import Items
@@ -26,6 +29,7 @@ from shardwriter.writing.values.kinds import Mixed, Nothing, Unstorable, ValueTy
 from shardwriter.writing.values.observe import Observer
 
 _WIDENINGS_BEFORE_A_FULL_LOOK = 3
+_MOST_LISTED = 200_000  # Each is looked at once more, on one core.
 _REMEDY = "Make the function give one type there, or declare features=."
 
 Convert = Callable[[Any], Any]
@@ -42,21 +46,45 @@ class FunctionFactory(OwnDatasetFactory):
         key: str | None,
         shuffle: bool,
         jpeg_quality: int | None,
+        drops_repeats: bool = False,
     ) -> None:
+        if drops_repeats and key is None:
+            raise UsageError("ignore_duplicates needs key=, the field whose value tells a duplicate.")
         super().__init__(name, shuffle)
         self._function = function
         self._declared = features
         self._stored: Any = None  # The features that an earlier build inferred, in place of a sample.
         self._key = key
+        self.key_field = key if drops_repeats and not shuffle else None
         self._image_options = ImageOptions(jpeg_quality=jpeg_quality)
         self._observer = Observer(paths_are_files=True, frames_are_images=bool(jpeg_quality))
         self._kind: ValueType = Nothing()
         self._widenings = 0
+        self._functions: list[tuple[str, str]] = []
 
     def declared_code(self, builder: Any) -> list[Dependency]:
         state = walk({"the function": self._function.fn, "setup": self._function.setup}, Depth.WHOLE)
         values = [(Kind.VALUE, name, digest) for name, digest in state.digests().items()]
+        functions = (
+            each for each in state.variables.values() if isinstance(each.value, FunctionType | MethodType | type)
+        )
+        self._functions = sorted((each.name, each.digest.text) for each in functions)
         return [(Kind.CODE, "", digest_sources(state.modules)), *values, *named_states(state.names_of_files())]
+
+    def digest_code_alone(self, builder: Any, declared: list[Dependency]) -> str:
+        """Declared classes count as inputs, since a script often takes them from the folders that are there."""
+        from shardwriter.writing.values.tfds_features import as_features, digest_types
+
+        types = None if self._declared is None else digest_types(as_features(self._declared))
+        code = [each for each in declared if each[0] == Kind.CODE]
+        return digest_values(code, self._functions, types, self._settings())
+
+    def list_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> Iterable[Input] | None:
+        most = _MOST_LISTED if options.if_changed else _MOST_LISTED // 10
+        if sum(map(len, self.inputs.values())) > most or not all(each.may_be_listed for each in self.inputs.values()):
+            return None
+        fingerprinter = Fingerprinter(NamedFiles(leave_out, remote=options.if_changed))
+        return (each for items in self.inputs.values() for each in items.listed(fingerprinter))
 
     def digest_config(self, builder: Any) -> str | None:
         declared = None
@@ -75,7 +103,7 @@ class FunctionFactory(OwnDatasetFactory):
         return None if None in digests.values() else digest_values(digests)
 
     def _settings(self) -> list[object]:
-        return [self._key, self.shuffle, self._image_options.jpeg_quality, self._function.batch_size]
+        return [self._key, self.key_field, self.shuffle, self._image_options.jpeg_quality, self._function.batch_size]
 
     def with_features(self, features: Any) -> "FunctionFactory":
         other = copy.copy(self)
@@ -104,6 +132,8 @@ class FunctionFactory(OwnDatasetFactory):
         # Two types can have one feature, such as text and very long integers, so the features alone don't do.
         shared = [*self._settings(), repr(self._kind)]
         tasks = {name: FunctionTasks(it, convert, self._key, self.shuffle, shared) for name, it in splits.items()}
+        if self._function.batch_size and options.if_changed and options.max_examples_per_split is None:
+            return features, {name: BatchMembers(each) for name, each in tasks.items()}
         return features, {name: by_column_if_possible(it, features, self._kind) for name, it in tasks.items()}
 
     def _infer(

@@ -1,6 +1,7 @@
 """The inputs of one split: how each is loaded, named in an error, and told from the last build's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from shardwriter.changes.fingerprints import Fingerprinter, digest_fingerprints
 from shardwriter.engine.source import shorten
 from shardwriter.engine.spool import Spool
+from shardwriter.format.input_list import Input
+from shardwriter.storage.input_files import file_at
 
 _CHUNK = 1024
 
@@ -49,6 +52,17 @@ class Items:
 
     def batch_identity(self, numbers: range) -> object:
         return list(map(self.identity, numbers))
+
+    @property
+    def may_be_listed(self) -> bool:
+        """False where looking at an input runs the user's code, or reads a dataset."""
+        return type(self) is Items
+
+    def listed(self, fingerprinter: Fingerprinter) -> Iterator[Input]:
+        for value in self._values:
+            fingerprint, is_text = fingerprinter.of(value), isinstance(value, str | os.PathLike)
+            file = file_at(os.fspath(value)) if is_text and fingerprint.files else None
+            yield file or (shorten(value), 0, (fingerprint.digest or b"").hex())
 
     def digest(self, fingerprinter: Fingerprinter) -> str | None:
         values = self._values

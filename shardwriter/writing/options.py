@@ -10,6 +10,7 @@ BUILD_OPTIONS = (
     *("data_dir", "overwrite", "max_examples_per_split", "file_format", "num_shards", "max_shard_size_mb"),
     *("workers", "memory", "work_dir", "resume", "skip_bad", "check_images", "task_timeout", "wait"),
     *("scheduler", "keep", "skip_sample_check", "quiet", "verbose"),
+    *("dry_run", "accept_changes", "check", "ignore_duplicates"),
 )
 
 

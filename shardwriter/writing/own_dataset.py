@@ -17,7 +17,7 @@ Found = TypeVar("Found")
 
 
 class OwnDatasetFactory(BuilderFactory):
-    digests_named_files = True
+    digests_named_files = keeps_input_order = True
 
     def __init__(self, name: str, shuffle: bool) -> None:
         match = re.fullmatch(r"([a-z][a-z0-9_]*)(?::((?:0|[1-9][0-9]*)(?:\.(?:0|[1-9][0-9]*)){2}))?", str(name))

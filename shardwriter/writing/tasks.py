@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.engine.source import EncodedBatch, Pair, Skip, Source, StageRunner, Tasks, shorten
+from shardwriter.engine.source import DROPPED_INPUTS, EncodedBatch, Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
 from shardwriter.sort.orders import Keys
 from shardwriter.writing.calls import Calls
@@ -24,6 +24,9 @@ class FunctionTasks(Source, Tasks):
     shuffle: bool
     shared: object
 
+    def __post_init__(self) -> None:
+        self._dropped = 0
+
     def plan(self, stages: StageRunner) -> Tasks:
         return self
 
@@ -38,15 +41,32 @@ class FunctionTasks(Source, Tasks):
         self.calls.function.set_up()
 
     def pairs(self, number: int, skip: Skip) -> Iterable[Pair]:
-        by_position, convert = self.shuffle and not self.key, self.convert
-        for position, example in self.calls.examples(number, skip):
-            try:
-                key = position if by_position else self._key_of(example)
-                stored = convert(example)
-            except Unstorable as error:
-                skip(BuildError(f"{self.calls.describe_example(number, position)}: {error}"))
-            else:
-                yield (key, stored) if type(stored) is not bytes else EncodedBatch([key], [stored])
+        given = 0
+
+        def skip_input(error: BuildError) -> None:
+            nonlocal given
+            given += 1
+            skip(error)
+
+        for position, example in self.calls.examples(number, skip_input):
+            given += 1
+            if pair := self._pair(number, position, example, skip):
+                yield pair
+        if given < (self.calls.function.batch_size or 1):
+            self._dropped += max(0, len(self.calls.inputs_of(number)) - given)
+
+    def _pair(self, number: int, position: int, example: Mapping[Any, Any], skip: Skip) -> Pair | None:
+        try:
+            key = position if self.shuffle and not self.key else self._key_of(example)
+            stored = self.convert(example)
+        except Unstorable as error:
+            skip(BuildError(f"{self.calls.describe_example(number, position)}: {error}"))
+            return None
+        return (key, stored) if type(stored) is not bytes else EncodedBatch([key], [stored])
+
+    def take_counters(self) -> dict[str, int]:
+        dropped, self._dropped = self._dropped, 0
+        return {DROPPED_INPUTS: dropped} if dropped else {}
 
     def final_keys(self, numbers: NDArray[np.int64], keys: Sequence[Any]) -> Keys:
         """The default key is "INPUT_POSITION". A batch's examples are dealt out to its inputs in turn."""

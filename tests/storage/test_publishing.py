@@ -316,7 +316,7 @@ def test_a_file_goes_to_gcs_in_chunks_that_outlast_trouble(place, tmp_path, serv
 
 
 def test_a_large_object_is_copied_within_s3_in_parts(place, monkeypatch):
-    monkeypatch.setattr(s3, "_LARGEST_COPY", 5 * MIB)
+    monkeypatch.setattr(s3, "LARGEST_COPY", 5 * MIB)
     (place / "a").put(content := random.Random(0).randbytes(6 * MIB))
     place.copy_files(["a"], place / "copy")
     assert (place / "copy/a").read_bytes() == content

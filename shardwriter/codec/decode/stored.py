@@ -35,7 +35,7 @@ def _list_kind(dtype: np.dtype[Any]) -> str:
     return "bytes_list" if dtype.kind == "O" else "int64_list" if dtype.kind in "biu" else "float_list"
 
 
-def _sentinel(dtype: np.dtype[Any]) -> Any:
+def sentinel(dtype: np.dtype[Any]) -> Any:
     """What TFDS reads for an optional value that is absent."""
     if dtype.kind in "Ob":
         return b"" if dtype.kind == "O" else np.False_
@@ -70,7 +70,7 @@ def _array_getter(name: str, dtype: np.dtype[Any], shape: Shape, optional: bool 
             if None in shape:
                 return np.empty(empty, dtype)
             if optional:
-                return np.full(sizes, _sentinel(dtype), dtype)
+                return np.full(sizes, sentinel(dtype), dtype)
             raise ValueError(f"{name} is absent")
         values = values_of(stored)[:]
         if not values:

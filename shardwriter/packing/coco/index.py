@@ -92,7 +92,12 @@ def build(path: str, target: Path, extras: list[str], box_format: str | None, sk
         return _build(path, target, extras, Contents(box_format=box_format or "xywh"), skip_once)
     except _NeedsShapes:
         calls = itertools.count()
-        return _build(path, target, ["segmentation", "keypoints"], Contents(box_format=box_format or "xywh"), skip_once)
+        contents = _build(
+            path, target, ["segmentation", "keypoints"], Contents(box_format=box_format or "xywh"), skip_once
+        )
+        present = {"segmentation": contents.outlined, "keypoints": contents.max_keypoints}
+        contents.unread = {name for name, count in present.items() if count and name not in extras}
+        return contents
 
 
 def _build(path: str, target: Path, extras: list[str], contents: Contents, skip: Callable[[str], None]) -> Contents:

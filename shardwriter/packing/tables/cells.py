@@ -182,7 +182,7 @@ class Cells:
         first = list(itertools.islice(cells, _JUDGED_CELLS))
         odd = min(([cell for _, cell in first if not fits(each, cell)] for each in readings), key=len)
         # Many different odd cells make a column of codes, such as ticket numbers.
-        are_few = 2 * len(odd) <= len(first) and len(set(odd)) <= max(2, len(first) // 20)
+        are_few = 2 * len(odd) < len(first) and len(set(odd)) <= max(2, len(first) // 20)
         self.is_stray = self.example is not None or are_few
         if not self.is_stray and 2 * sum(looks_numeric(cell) for _, cell in first) < len(first):
             return

@@ -111,7 +111,13 @@ class Delimited(Reader):
             found[name] = kinds.Number(reading.dtype, optional=cells.has_gaps or cells.is_lacking)
             if cells.markers:
                 self.warn(f"In the column {name!r}, {' and '.join(sorted(cells.markers))} counts as missing.")
-            if reading.mark == "," and not self.settings.dialect.decimal and not self._has_semicolons:
+            is_grouped = "." in str(cells.example) and "," in str(cells.example)
+            if (
+                reading.mark == ","
+                and not is_grouped
+                and not self.settings.dialect.decimal
+                and not self._has_semicolons
+            ):
                 self.questions.append(_about_mark(name, str(cells.example)))
         return found
 

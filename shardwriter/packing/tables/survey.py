@@ -165,7 +165,8 @@ class Surveyor:
 
     def _complete(self, split: str, batch: Batch) -> None:
         """A hold-out judges a row as its file has it, so that what is added here moves no row to another split."""
-        holdout, by = self.reader.settings.holdout, self.reader.settings.holdout_by
+        settings = self.reader.settings
+        holdout, by = settings.holdout, settings.holdout_by or settings.key  # Duplicates must meet in one split.
         is_added = by is not None and by not in batch.names()
         identities = _identities(batch, by) if holdout.divides(split) and not is_added else None
         for name, value in self.constants.get(batch.path, {}).items():

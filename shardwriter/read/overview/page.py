@@ -4,7 +4,7 @@ It is built as a tree of elements, so a dataset's text can only ever be text.
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from shardwriter.read.overview.summary import FeatureSummary, Inspection
 from shardwriter.read.overview.thumbnails import Box, Picture
+from shardwriter.read.statistics.fields import FieldStatistics
+from shardwriter.read.statistics.numbers import NumberSummary
 from shardwriter.terminal import printable
 from shardwriter.units import format_size
 
@@ -20,9 +22,12 @@ Card = tuple[dict[str, str], list[Picture]]
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MAX_LABELS = 2000
 _SIZE_BINS = 12
+_MAX_DIMENSIONS = 64
 
 
-def render_page(found: Inspection, cards: Sequence[Card], record_sizes: Sequence[int]) -> str:
+def render_page(
+    found: Inspection, cards: Sequence[Card], record_sizes: Sequence[int], fields: Mapping[str, FieldStatistics]
+) -> str:
     style = Element("style")
     style.text = resources.files(__package__).joinpath("page.css").read_text()
     head = _tag(
@@ -43,6 +48,9 @@ def render_page(found: Inspection, cards: Sequence[Card], record_sizes: Sequence
     if record_sizes:
         body.append(_tag("p", f"Shares, sizes and counts are of {found.basis}.", css="note"))
         body.append(_tag("div", _section("Record sizes", _histogram(record_sizes)), *labels, css="columns counts"))
+    for path, field in fields.items():
+        kinds = {"": field.values, ", lengths": field.lengths, ", sequence lengths": field.sequence_lengths}
+        body.extend(_section(path + title, _spread(each)) for title, each in kinds.items() if each)
     if cards:
         body.append(_section(f"First examples of {found.split}", _grid(cards)))
     return "<!doctype html>\n" + tostring(_tag("html", head, body, lang="en"), "unicode", method="html") + "\n"
@@ -96,6 +104,20 @@ def _label_counts(feature: FeatureSummary) -> Element:
     if rest := [count for _, count in counts[_MAX_LABELS:]]:
         section.append(_tag("p", f"{len(rest):,} more labels occur, {sum(rest):,} times in all.", css="note"))
     return section
+
+
+def _spread(summary: NumberSummary) -> Element:
+    """A row for each dimension, with a line from its 1% to its 99% quantile, and a box around its middle half."""
+    rows = []
+    for name, (least, *marks, most), mean, std in summary.by_dimension()[:_MAX_DIMENSIONS]:
+        share = [(mark - least) / ((most - least) or 1) for mark in marks]
+        spans = {"whisker": (0, -1), "quartiles": (2, 4), "median": (3, 3)}
+        parts = [
+            _tag("div", css=css, style=f"left:{share[a]:.1%};width:{share[b] - share[a]:.1%}")
+            for css, (a, b) in spans.items()
+        ]
+        rows.append((name, *(f"{each:.6g}" for each in (least, mean, std, most)), _tag("div", *parts, css="spread")))
+    return _table(("", "min", "mean", "deviation", "max", ""), rows, text_columns=1)
 
 
 def _histogram(sizes: Sequence[int]) -> Element:

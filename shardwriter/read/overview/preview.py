@@ -8,7 +8,8 @@ import numpy as np
 
 from shardwriter.codec.decode.example import compile_decoder
 from shardwriter.codec.decode.media import open_image
-from shardwriter.codec.schema import Feature, Group, Leaf, Repeated, Shape, child_path, leaves
+from shardwriter.codec.schema import Feature, Group, Leaf, Repeated, child_path, leaves
+from shardwriter.read.type_names import label_name
 from shardwriter.units import format_size
 
 _TEXT_LENGTH = 160
@@ -60,23 +61,6 @@ def read_fields(features: Feature, record: bytes | memoryview) -> Iterator[Field
             for _ in lengths:
                 items = [item for row in items for item in row]
         yield Field(path, leaf, bool(lengths), items)
-
-
-def type_name(leaf: Leaf, lengths: Shape) -> str:
-    if leaf.kind == "label":
-        name = f"label of {leaf.classes:,} classes"
-    elif leaf.kind in ("text", "box", "custom"):
-        name = leaf.foreign_class or leaf.kind
-    else:
-        sizes = ", ".join("?" if size is None else str(size) for size in leaf.shape)
-        name = ("" if leaf.kind == "tensor" else f"{leaf.kind} ") + leaf.dtype + (f"[{sizes}]" if sizes else "")
-    for length in reversed(lengths):
-        name = f"sequence of {name}" if length is None else f"sequence of {length} x {name}"
-    return name
-
-
-def label_name(leaf: Leaf, number: int) -> str:
-    return leaf.names[number] if 0 <= number < len(leaf.names) else "(no label)" if number == -1 else str(number)
 
 
 def describe(field: Field) -> str:

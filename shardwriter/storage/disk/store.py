@@ -17,7 +17,7 @@ from shardwriter.format.dataset_info import DEFAULT_CONFIG_NAME, INFO_NAME
 from shardwriter.storage import kept
 from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.disk.storage import DiskStorage
-from shardwriter.storage.interface import Stamp
+from shardwriter.storage.interface import Stamp, Storage
 from shardwriter.storage.lock import build_lock
 from shardwriter.storage.mounts import needed_to
 from shardwriter.storage.ownership import ALWAYS_WRITTEN, built_files, is_named_like_output, require_free
@@ -94,13 +94,14 @@ class DiskStore(Store):
             before.rename(after)
         shutil.rmtree(after)
 
-    def carry_over(self, name: str) -> None:
+    def carry_over(self, name: str, source: Storage | None = None, sha256: str = "") -> None:
+        path = Path(str(source or self.place / name)).resolve()
         (self.staged / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.staged / name).unlink(missing_ok=True)
-        try:
-            os.link(self._folder / name, self.staged / name)
-        except OSError:
-            shutil.copyfile(self._folder / name, self.staged / name)
+        with durable.drafting(self.staged / name) as draft:
+            try:
+                os.link(path, draft)
+            except OSError:
+                shutil.copyfile(path, draft)
 
     def note_default_config(self, content: str) -> None:
         (self.place.parent.parent / DEFAULT_CONFIG_NAME).write_text(content)

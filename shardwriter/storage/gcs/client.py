@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from shardwriter.compat.gcs import without_bucket_lookups
 from shardwriter.errors import UsageError
 from shardwriter.storage.object_store import retry
 from shardwriter.storage.object_store.retry import ObjectStoreError, object_store_error
@@ -65,7 +66,8 @@ class _Connection:
         session = AuthorizedSession(credentials, refresh_status_codes=())
         session.mount(endpoint, requests.adapters.HTTPAdapter(pool_maxsize=retry.CONNECTIONS))
         session.hooks["response"].append(lambda response, **_: setattr(_last, "response", response))
-        self._client = storage.Client(None, credentials, session, client_options={"api_endpoint": endpoint})
+        client = storage.Client(None, credentials, session, client_options={"api_endpoint": endpoint})
+        self._client = without_bucket_lookups(client)
 
     def send(self, request: Callable[[Any], _Answer], bucket: str, place: object) -> _Answer:
         import urllib3

@@ -99,7 +99,7 @@ class GcsStorage(ObjectStorage):
             if not error.unmet:
                 raise
 
-    def copy_to(self, target: Self, replaces: str | None = None) -> None:
+    def copy_to(self, target: Self, replaces: str | None = None, mark: str = "") -> None:
         """Within one location and storage class, this is one request that moves no bytes."""
         token = None
 
@@ -107,7 +107,7 @@ class GcsStorage(ObjectStorage):
             source = blob.client.bucket(self.bucket, blob.user_project).blob(self.key)
             return blob.rewrite(source, token, if_generation_match=_condition(replaces), **_once())[0]
 
-        while token := target._call(request):
+        while token := target._call(request, mark):
             pass
 
     def listed(self, prefix: str, *, deep: bool = True, page: int = 1000) -> Iterator[tuple[str, Stamp | None]]:
@@ -129,6 +129,12 @@ class GcsStorage(ObjectStorage):
     def uploads(self, journal: Path) -> Uploads:
         return _GcsUploads(self, journal)
 
+    def open_uploads(self) -> Iterator[tuple[Self, int]]:
+        for key, stamp in self.listed(self.prefix):
+            folder, _, name = key.rpartition("/")
+            if stamp and folder.endswith(".uploads") and _TOKEN.fullmatch(name):
+                yield self.at(folder.removesuffix(".uploads")), stamp.size
+
 
 class _GcsUploads(Uploads):
     """Each waits as an object in `VERSION.uploads`, and is committed by a copy within the server."""
@@ -142,6 +148,12 @@ class _GcsUploads(Uploads):
         self._note(Upload(name, token, token))
         generation = (self._waiting / token).put_file(path, token)
         self._note(Upload(name, token, token, sha256_of(path), 1, generation))
+
+    def copy(self, name: str, source: GcsStorage, sha256: str) -> None:
+        token = os.urandom(16).hex()
+        self._note(Upload(name, token, token))
+        source.copy_to(waiting := self._waiting / token, mark=token)
+        self._note(Upload(name, token, token, sha256, 1, _generation(waiting.stamp())))
 
     def is_whole(self, upload: Upload) -> bool:
         return bool(upload.etags) and _generation((self._waiting / upload.id).stamp()) == upload.etags

@@ -110,10 +110,15 @@ class Publisher:
         if moving := self._moving.pop(name, None):
             moving.result()
 
-    def carry_over(self, name: str) -> None:
-        """The file is at its final key already."""
+    def carry_over(self, name: str, source: ObjectStorage | None = None, sha256: str = "") -> None:
+        """A file that is at its final key already stays. Any other is copied within the server."""
+        self._await(name)
         (self._staged / name).unlink(missing_ok=True)
-        self._carried.add(name)
+        if source is None or source == self._folder / name:
+            self._carried.add(name)
+        else:
+            self._carried.discard(name)
+            self._moving[name] = self._files.submit(self._uploads.copy, name, source, sha256)
 
     def discard_work(self) -> None:
         self._forget_work()

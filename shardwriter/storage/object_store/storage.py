@@ -64,6 +64,10 @@ class ObjectStorage(Storage):
     def uploads(self, journal: Path) -> Uploads:
         """The unpublished uploads to this folder."""
 
+    @abstractmethod
+    def open_uploads(self) -> Iterator[tuple[Self, int]]:
+        """Each unpublished upload of ours below this folder: the folder that it is for, and its bytes."""
+
     @property
     def address(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}".rstrip("/")

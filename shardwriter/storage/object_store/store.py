@@ -22,6 +22,7 @@ from shardwriter.format import durable
 from shardwriter.runtime.channel import Channel
 from shardwriter.runtime.child import Child
 from shardwriter.runtime.executor import portable
+from shardwriter.storage.interface import Storage
 from shardwriter.storage.lock import build_lock, describe_run
 from shardwriter.storage.object_store.folder import NoDatasetError, RemoteFolder
 from shardwriter.storage.object_store.lease import SECONDS
@@ -119,8 +120,8 @@ class RemoteStore(Store):
     def holds(self, name: str, sha256: str) -> bool:
         return self._call(Publisher.holds, name, sha256)
 
-    def carry_over(self, name: str) -> None:
-        self._call(Publisher.carry_over, name)
+    def carry_over(self, name: str, source: Storage | None = None, sha256: str = "") -> None:
+        self._call(Publisher.carry_over, name, source, sha256)
 
     def note_default_config(self, content: str) -> None:
         self._call(Publisher.note_default_config, content)

@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from shardwriter.errors import BuildError
 from shardwriter.format.journal import Journal
@@ -53,6 +54,10 @@ class Uploads(ABC):
     @abstractmethod
     def send(self, name: str, path: Path) -> None:
         """Upload a file, and note it in `by_name`."""
+
+    @abstractmethod
+    def copy(self, name: str, source: Any, sha256: str) -> None:
+        """As `send`, for an object of the same back end, whose bytes don't leave the server."""
 
     @abstractmethod
     def is_whole(self, upload: Upload) -> bool:

@@ -1,6 +1,7 @@
 """An `s3://bucket/key` address."""
 
 import base64
+import functools
 import hashlib
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
@@ -13,11 +14,9 @@ from shardwriter.storage.interface import Stamp
 from shardwriter.storage.object_store.files import Content, checked_content
 from shardwriter.storage.object_store.retry import ObjectStoreError, unless_absent
 from shardwriter.storage.object_store.storage import TOKEN, Head, ObjectStorage
-from shardwriter.storage.s3.client import pages, request
-from shardwriter.storage.s3.uploads import S3Uploads
-from shardwriter.units import GIB
-
-_LARGEST_COPY = 2 * GIB  # S3 copies at most 5 GB in one request.
+from shardwriter.storage.ownership import is_named_like_output
+from shardwriter.storage.s3.client import listed, pages, request
+from shardwriter.storage.s3.uploads import LARGEST_COPY, S3Uploads
 
 
 class S3Storage(ObjectStorage):
@@ -60,12 +59,12 @@ class S3Storage(ObjectStorage):
 
     def copy_to(self, target: Self) -> None:
         source, stamp = {"Bucket": self.bucket, "Key": self.key}, self.stamp()
-        if stamp is None or stamp.size <= _LARGEST_COPY:
+        if stamp is None or stamp.size <= LARGEST_COPY:
             target.request("copy_object", CopySource=source)
             return
         upload, parts = target.request("create_multipart_upload")["UploadId"], []
-        for number, start in enumerate(range(0, stamp.size, _LARGEST_COPY), 1):
-            span = f"bytes={start}-{min(start + _LARGEST_COPY, stamp.size) - 1}"
+        for number, start in enumerate(range(0, stamp.size, LARGEST_COPY), 1):
+            span = f"bytes={start}-{min(start + LARGEST_COPY, stamp.size) - 1}"
             copied = target.request(
                 "upload_part_copy", UploadId=upload, PartNumber=number, CopySource=source, CopySourceRange=span
             )
@@ -80,6 +79,13 @@ class S3Storage(ObjectStorage):
 
     def uploads(self, journal: Path) -> S3Uploads:
         return S3Uploads(self, journal)
+
+    def open_uploads(self) -> Iterator[tuple[Self, int]]:
+        for upload in listed("list_multipart_uploads", self.bucket, "Uploads", Prefix=self.prefix):
+            place = self.at(upload["Key"])
+            if is_named_like_output(place.name):
+                parts = listed("list_parts", self.bucket, "Parts", Key=place.key, UploadId=upload["UploadId"])
+                yield place.parent, unless_absent(functools.partial(sum, (part["Size"] for part in parts))) or 0
 
 
 def _stamp(size: int, entry: dict[str, Any]) -> Stamp:

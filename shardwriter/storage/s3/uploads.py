@@ -17,8 +17,9 @@ from shardwriter.storage.object_store.storage import TOKEN, ObjectStorage
 from shardwriter.storage.object_store.uploads import Upload, Uploads, lost_error
 from shardwriter.storage.ownership import is_named_like_output
 from shardwriter.storage.s3.client import listed, request
-from shardwriter.units import MIB
+from shardwriter.units import GIB, MIB
 
+LARGEST_COPY = 2 * GIB  # S3 copies at most 5 GB in one request.
 _PART_BYTES = 8 * MIB
 _MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 6
@@ -91,6 +92,22 @@ class S3Uploads(Uploads):
                     break
         etags = [part.result() for part in sent]
         self._note(Upload(name, upload.id, upload.token, digest.hexdigest(), len(etags), _digest(etags)))
+
+    def copy(self, name: str, source: ObjectStorage, sha256: str) -> None:
+        place, token, stamp = self._folder / name, os.urandom(16).hex(), source.stamp()
+        if stamp is None:
+            raise lost_error(source)
+        created = request("create_multipart_upload", place.bucket, Key=place.key, Metadata={TOKEN: token})
+        self._note(upload := Upload(name, created["UploadId"], token))
+        origin, etags = {"CopySource": {"Bucket": source.bucket, "Key": source.key}}, []
+        for number, start in enumerate(range(0, stamp.size, LARGEST_COPY), 1):
+            span = f"bytes={start}-{min(start + LARGEST_COPY, stamp.size) - 1}"
+            part = {"PartNumber": number} | ({"CopySourceRange": span} if stamp.size > LARGEST_COPY else {})
+            if not (copied := self._request("upload_part_copy", name, upload.id, **origin, **part)):
+                raise lost_error(place)
+            etags.append(copied["CopyPartResult"]["ETag"])
+        etags = etags or [self._send_part(upload, 1, b"", "")]
+        self._note(Upload(name, upload.id, token, sha256, len(etags), _digest(etags)))
 
     def _send_part(self, upload: Upload, number: int, content: bytes, stored_etag: str) -> str:
         md5 = hashlib.md5(content, usedforsecurity=False)

@@ -1,6 +1,7 @@
 """TFDS's feature objects: made from what a user declares or a dataset stores, walked, and compared."""
 
 import json
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -89,6 +90,11 @@ def digest_feature(feature: Any) -> str:
     # The order of a feature dict's members in the JSON differs from process to process.
     saved["features.json"] = json.dumps(json.loads(saved["features.json"]), sort_keys=True).encode()
     return digest_bytes(repr(saved).encode())
+
+
+def digest_types(feature: Any) -> str:
+    """Without the names and the number of any classes."""
+    return digest_bytes(re.sub(r'"numClasses": "?\d+', "", json.dumps(feature.to_json(), sort_keys=True)).encode())
 
 
 def members_of(feature: Any) -> Mapping[str, Any]:

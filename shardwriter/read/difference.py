@@ -1,0 +1,136 @@
+"""`shardwriter.diff`."""
+
+import collections
+import contextlib
+import functools
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardwriter.codec.entries import join_record, split_record
+from shardwriter.errors import UsageError
+from shardwriter.read.comparison import FeatureChanges, compare_features
+from shardwriter.read.features import read_features
+from shardwriter.read.locate import PathArgument, find_dataset
+from shardwriter.read.metadata import read_metadata
+from shardwriter.read.passes import Chunks, map_records
+from shardwriter.read.records import one_by_one
+from shardwriter.read.selection import Selection
+from shardwriter.runtime.budget import Budget
+from shardwriter.storage.cache import cache_at
+from shardwriter.storage.folder import Folder
+from shardwriter.storage.kept import kept_builds, version_folder
+from shardwriter.units import parse_size
+
+_HASHES_IN_MEMORY = 1 << 21
+_MOST_FILES = 256
+
+
+@dataclass(frozen=True)
+class SplitDifference:
+    old: int  # examples
+    new: int
+    added: int  # An edited record counts as one added and one removed.
+    removed: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`dataclasses.asdict` of this is what `--json` prints."""
+
+    old: str  # the folder
+    new: str
+    old_build: str | None
+    new_build: str | None
+    same: bool  # in features and in records, whatever their order
+    features: FeatureChanges
+    splits: dict[str, SplitDifference]
+
+
+def diff(
+    path: PathArgument,
+    other: PathArgument | None = None,
+    *,
+    build: str | None = None,
+    data_dir: PathArgument | None = None,
+    workers: int | None = None,
+    memory: int | str | None = None,
+) -> Difference:
+    """What differs from an old dataset to a new one: features, classes, counts, and records added and removed.
+
+    With two paths, the first is the old one. With one, its published build is the new one.
+
+    build: the id of the old build. With one path, the default is the build that was replaced last.
+    """
+    cache = cache_at(None, None)
+    new = find_dataset(path if other is None else other, data_dir, cache)
+    if other is None and build is None:
+        kept = [each.place.name for each in kept_builds(version_folder(new.location.resolve())) if each.is_whole]
+        if not (build := next((name for name in kept if name != new.build), None)):
+            raise UsageError(f"{new.path} keeps no earlier build. Give a second dataset, or build with --keep N.")
+    old = find_dataset(path, data_dir, cache, build)
+    budget = Budget.here(None if memory is None else parse_size(memory), workers)
+    names = dict.fromkeys([*read_metadata(old).splits, *read_metadata(new).splits])
+    splits = {name: _compare(_selection(old, name), _selection(new, name), budget) for name in names}
+    features = compare_features(read_features(old), read_features(new))
+    same = features == FeatureChanges() and not any(each.added or each.removed for each in splits.values())
+    return Difference(str(old.location), str(new.location), old.build, new.build, same, features, splits)
+
+
+def _selection(folder: Folder, split: str) -> Selection | None:
+    metadata = read_metadata(folder)
+    return Selection(folder, metadata, split) if split in metadata.splits else None
+
+
+def _compare(old: Selection | None, new: Selection | None, budget: Budget) -> SplitDifference:
+    counts = [each.count if each else 0 for each in (old, new)]
+    if not (old and new):
+        return SplitDifference(counts[0], counts[1], counts[1], counts[0])
+    shared = collections.Counter(filter(None, _digests(old))) & collections.Counter(_digests(new))
+    parts, removed = min(sum(counts) // _HASHES_IN_MEMORY + 1, _MOST_FILES), 0
+    with contextlib.ExitStack() as stack:
+        files = [[stack.enter_context(tempfile.TemporaryFile()) for _ in range(parts)] for _ in range(2)]
+        for selection, its_files in zip((old, new), files, strict=True):
+            spans = _spans_but_for(selection, shared.copy())
+            map_records(selection, spans, _hashes, functools.partial(_deal, its_files), budget)
+        for was, now in zip(*files, strict=True):
+            hashes, times = np.unique(_loaded(was), return_counts=True)
+            others = np.sort(_loaded(now))
+            removed += int((times - (others.searchsorted(hashes, "right") - others.searchsorted(hashes))).clip(0).sum())
+    return SplitDifference(counts[0], counts[1], counts[1] - counts[0] + removed, removed)
+
+
+def _digests(selection: Selection) -> list[str | None]:
+    return [selection.folder.digests.get(shard) for shard, *_ in selection.shards()]
+
+
+def _spans_but_for(selection: Selection, shared: "collections.Counter[Any]") -> list[range]:
+    """A shard that both sides have need not be read."""
+    spans = []
+    for digest, (_, _, first, count) in zip(_digests(selection), selection.shards(), strict=True):
+        shared[digest] -= 1
+        if shared[digest] < 0:
+            spans.append(range(first, first + count))
+    return spans
+
+
+def _hashes(chunks: Chunks) -> NDArray[np.uint64]:
+    """Of the fields in order of name, since stock TFDS writes them in any."""
+    records: Iterator[Any] = (record for chunk in chunks for record in one_by_one(chunk))
+    return np.fromiter((xxhash.xxh3_64_intdigest(join_record(split_record(each))) for each in records), np.uint64)
+
+
+def _deal(files: Sequence[IO[bytes]], hashes: NDArray[np.uint64]) -> None:
+    owners = hashes % np.uint64(len(files))
+    for number, file in enumerate(files):
+        file.write(hashes[owners == number].tobytes())
+
+
+def _loaded(file: IO[bytes]) -> NDArray[np.uint64]:
+    file.seek(0)
+    return np.frombuffer(file.read(), np.uint64)
