@@ -175,8 +175,9 @@ class Toy:
         from shardwriter.compat.tfds_builders import stay_offline
 
         stay_offline()
-        spec = importlib.util.spec_from_file_location("toy", self.file)
-        module = sys.modules["toy"] = importlib.util.module_from_spec(spec)
+        name = f"{self.folder.name}.toy"  # As `tfds build` imports it.
+        spec = importlib.util.spec_from_file_location(name, self.file)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         with tfds.core.registered.skip_registration():
             spec.loader.exec_module(module)
         builder = module.Toy(data_dir=self.folder / "stock", config=config)

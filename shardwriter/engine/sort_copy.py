@@ -45,7 +45,9 @@ class Copying:
         folder = stage.folder if self._converts else context.store.staged
         paths = [folder / name for name in names]
         # Which shards stand was settled when the files were made, since no range has been written to those.
-        noted = stage.noted("standing")[-1] if stage.consumed else {n: it.sha256 for n, it in standing.items()}.items()
+        noted = (
+            [*stage.noted("standing")][-1] if stage.consumed else {n: it.sha256 for n, it in standing.items()}.items()
+        )
         self._standing = {names[number]: sha256 for number, sha256 in noted}
         if any(number not in standing or standing[number].sha256 != sha256 for number, sha256 in noted):
             raise DamageError("a shard that was to be kept from the last build has changed")

@@ -218,7 +218,7 @@ class Settings:
         """An option that would do nothing is a mistake that the user should hear of. `used` has flags' names."""
         allowed = {
             f"--{name.replace('_', '-')}"
-            for name in (*used, "shuffle", "holdout", "source_format", "exclude", "partial", "subset")
+            for name in (*used, "shuffle", "holdout", "source_format", "exclude", "partial", "subset", "key")
         }
         if unused := self.given().keys() - allowed:
             raise UsageError(f"{min(unused)} does not apply to {source}. Leave it out.")

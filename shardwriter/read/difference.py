@@ -91,7 +91,7 @@ def _compare(old: Selection | None, new: Selection | None, budget: Budget) -> Sp
     counts = [each.count if each else 0 for each in (old, new)]
     if not (old and new):
         return SplitDifference(counts[0], counts[1], counts[1], counts[0])
-    shared = collections.Counter(filter(None, _digests(old))) & collections.Counter(_digests(new))
+    shared = collections.Counter(filter(None, _digests(old))) & collections.Counter(filter(None, _digests(new)))
     parts, removed = min(sum(counts) // _HASHES_IN_MEMORY + 1, _MOST_FILES), 0
     with contextlib.ExitStack() as stack:
         files = [[stack.enter_context(tempfile.TemporaryFile()) for _ in range(parts)] for _ in range(2)]

@@ -50,10 +50,15 @@ def test_systemd_accepts_the_unit(tmp_path):
     assert (verdict.returncode, "shardwriter.service" in verdict.stderr) == (0, False), verdict.stderr
 
 
+@pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path):
-    import hatchling.builders.wheel
-
-    (wheel,) = hatchling.builders.wheel.WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "shardwriter", source / "shardwriter", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, source)
+    build = "import setuptools.build_meta as backend; backend.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, env=os.environ | {"CFLAGS": "-O0"})
+    (wheel,) = tmp_path.glob("*.whl")
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     shutil.copy(ROOT / "examples/shapes.py", tmp_path)
     code = "import shardwriter as s; print(s.__file__, s.prepare('shapes.py', data_dir='.', splits=['test']).partial)"

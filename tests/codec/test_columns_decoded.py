@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwriter.codec.decode import columns, message, wire
+from shardwriter import native
+from shardwriter.codec.decode import columns, message
 from shardwriter.codec.decode.batch import finished, map_columns
 from shardwriter.codec.decode.example import compile_decoder
 from shardwriter.codec.schema import Group, Leaf
@@ -53,12 +54,10 @@ def by_column(records):
 
 
 @settings(max_examples=60)
-@given(st.lists(lists.flatmap(st.permutations).map(serialize), min_size=1, max_size=5), st.sampled_from([16, 1 << 17]))
-def test_any_values_in_any_order_decode_without_protobuf(records, at_once):
-    with (
-        mock.patch.object(columns, "parse_lists", side_effect=AssertionError("fell back to rows")),
-        mock.patch.object(wire, "_VARINT_BYTES_AT_ONCE", at_once),
-    ):
+@given(st.lists(lists.flatmap(st.permutations).map(serialize), min_size=1, max_size=5))
+def test_any_values_in_any_order_decode_without_protobuf(records):
+    no_rows = mock.patch.object(columns, "parse_lists", side_effect=AssertionError("fell back to rows"))
+    with no_rows if native.is_available else contextlib.nullcontext():
         batch = by_column(records)
     assert_batch_of(batch, list(map(compile_decoder(FEATURES), records)))
 

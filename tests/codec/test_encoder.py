@@ -87,6 +87,7 @@ def test_file_over_2_gib_is_a_bad_example(tmp_path):
 def test_fields_that_are_only_together_too_big(monkeypatch):
     features = F.FeaturesDict({"a": F.Text(), "b": F.Text()})
     monkeypatch.setattr("shardwriter.codec.columns.MAX_RECORD_BYTES", 1000)
+    monkeypatch.setattr("shardwriter.native.is_available", False)  # The core's limit is compiled in.
     encoded = Encoder(features).encode_pairs(enumerate([{"a": "x" * n, "b": "x" * n} for n in (1, 600, 400)]), 10_000)
     assert list(encoded.bad) == [1]
     assert len(encoded.records) == 2

@@ -67,7 +67,7 @@ def test_reused_buffers_lists_and_dicts(encode_all):
                 example[name][:] = value
             yield n, example
 
-    assert encode_all(features, reusing()).records == [Encoder(features).encode(fresh(n)) for n in range(3)]
+    assert list(encode_all(features, reusing()).records) == [Encoder(features).encode(fresh(n)) for n in range(3)]
 
 
 def test_a_nested_generator_that_reuses_its_buffers(encode_all):
@@ -134,7 +134,8 @@ def test_old_files_are_left_for_the_worker(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "old.png").write_bytes(b"x" * 100_000)
     (tmp_path / "link.png").symlink_to("old.png")
-    pairs = enumerate({"image": image} for image in (b"", "old.png", "link.png"))
+    (tmp_path / "first.png").touch()
+    pairs = enumerate({"image": image} for image in ("first.png", "old.png", "link.png"))
     (batch,) = batches_of(IMAGE, pairs, started_ns=later())
     assert len(batch.payload) < 1000
     assert batch.weight == len(batch.payload) + 200_000
@@ -154,7 +155,7 @@ def overwrite_in_disguise(path):
 def test_an_old_file_that_changes_is_never_misread(tmp_path, change):
     path = tmp_path / "old.png"
     path.write_bytes(b"old")
-    (batch,) = batches_of(IMAGE, [(0, {"image": b""}), (1, {"image": path})], started_ns=later())
+    (batch,) = batches_of(IMAGE, [(0, {"image": __file__}), (1, {"image": path})], started_ns=later())
     change(path)
     with pytest.raises(StaleReference, match=f"{path} (changed|was deleted) during the build"):
         Encoder(IMAGE).encode_batch(batch.payload)

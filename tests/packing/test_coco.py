@@ -143,7 +143,7 @@ def test_masks_and_keypoints_when_asked_for(packed, annotated):
     annotations[0] |= {"keypoints": [2, 4, 2, 0, 0, 0], "bbox": []}
     path = annotated("")
     path.write_text(json.dumps(coco(annotations=annotations)))
-    assert "--masks would store" in packed(path).printed
+    assert "mask" not in packed(path).features["objects"].keys()  # noqa: SIM118
     first, second = (row["objects"] for row in packed(path, masks=True, keypoints=True).rows)
     np.testing.assert_array_equal(first["mask"][..., 0], list(map(COCO(path).annToMask, annotations)))
     assert (first["keypoints"][:2].tolist(), len(second["mask"])) == ([[[2, 4, 2], [0, 0, 0]], [[0, 0, 0]] * 2], 0)

@@ -66,18 +66,14 @@ def test_the_clean_result_with_gzip_and_encodings(table):
         (["+4912", "+4913"], ["+4912", "+4913"]),
         (["9223372036854775807", "-9223372036854775808"], [2**63 - 1, -(2**63)]),
         (["9223372036854775808", "1"], ["9223372036854775808", "1"]),
-        (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
         (["0.1", "0.30000000000000004", "1e-300", "-inf"], [0.1, 0.1 + 0.2, 1e-300, float("-inf")]),
-        (["9e308", "1"], ["9e308", "1"]),
         (["1e308", "5e-324"], [1e308, 5e-324]),
         (["TRUE", "false"], [True, False]),
         (['"1,234.5"', "7"], [1234.5, 7]),
-        (['"1.234,5"', "7"], [1234.5, 7]),
         (['"1,234,567"', "7"], [1234567, 7]),
         (["1\u00a0234", "7"], [1234, 7]),
         (["2024-01-02", "1_000"], ["2024-01-02", "1_000"]),
         (["NA", "DE", ""], ["NA", "DE", ""]),
-        (['"1\n2"', "3"], ["1\n2", "3"]),
         (["#1", "'x'"], ["#1", "'x'"]),
     ],
 )
@@ -91,14 +87,24 @@ def test_an_empty_cell_differs_from_zero(table):
     assert "NA counts as missing" in result.warnings[0]
 
 
+@pytest.mark.parametrize("cells", [["9007199254740993", "0.5"], ["9e308", "1"], ["1.234,5", "7"], ["1\n2", "3"]])
+def test_a_column_with_two_readings_is_asked_about(table, cells):
+    text = "name,value\n" + "".join(f'a,"{cell}"\n' for cell in cells)
+    with pytest.raises(BuildError, match="--column value=text"):
+        table(text)
+    assert table(text, columns={"value": "text"}).column("value") == cells
+
+
 def test_types_hold_for_the_whole_table(table):
-    result = table("a,b,c,d\n" + "1,1,1,1\n" * 9000 + "1.5,01,,#DIV/0!\n")
+    text = "a,b,c,d\n" + "1,1,1,1\n" * 9000 + "1.5,01,,#DIV/0!\n"
+    with pytest.raises(BuildError, match="line 9002 has '#DIV/0!'"):
+        table(text)
+    result = table(text, columns={"d": "text"})
     result.records["train"][1:-1] = []
     assert result.rows == [
         {"a": 1, "b": "1", "c": 1, "c_present": True, "d": "1"},
         {"a": 1.5, "b": "01", "c": 0, "c_present": False, "d": "#DIV/0!"},
     ]
-    assert len(result.warnings) == 1 and "line 9002 has '#DIV/0!'" in result.warnings[0]
 
 
 def test_options_settle_what_is_ambiguous(table):
@@ -146,8 +152,10 @@ def test_a_bad_file_is_named(table, content, settings, words):
         table(content, **settings)
 
 
-def test_doubtful_rows_and_classes_bring_a_warning(table):
-    assert "line 5 looks like a row of totals" in table(CLEAN + "Total,,19.75\n").warnings[0]
+def test_doubtful_rows_and_classes_are_pointed_out(table):
+    with pytest.raises(BuildError, match="line 5 looks like a row of totals"):
+        table(CLEAN + "Total,,19.75\n")
+    assert table(CLEAN + "Total,,19.75\n", totals="drop").records == table(CLEAN).records
     result = table("a,b\nx,pos\nx, pos \nx,Pos.\nx,é\nx,e\u0301\n", columns={"b": "label"})
     assert result.features["b"].names == ["Pos.", "pos", "é"]
     assert "'Pos.' and 'pos' are stored as two classes" in result.warnings[0]

@@ -26,11 +26,12 @@ def test_16_bit_colour_keeps_its_values(packed, written, tmp_path):
     assert (shrunk.shape, shrunk.dtype, shrunk.max() > 255) == ((3, 4, 3), np.uint16, True)
 
 
-def test_a_mix_of_depths_brings_a_warning_and_a_choice(packed, tmp_path):
+def test_a_mix_of_depths_is_asked_about(packed, tmp_path):
     Image.new("RGB", (1, 1), (1, 2, 255)).save(tmp_path / "a.png")
     cv2.imwrite(tmp_path / "b.png", PIXELS[..., ::-1])
-    result = packed(tmp_path)
-    assert ("b.png" in result.warnings[0], result.column("image")[1]) == (True, (PIXELS >> 8).tolist())
+    with pytest.raises(BuildError, match=r"b\.png.*--image-bits"):
+        packed(tmp_path)
+    assert packed(tmp_path, image_bits=8).column("image")[1] == (PIXELS >> 8).tolist()
     result = packed(tmp_path, image_bits=16)
     assert (result.column("image"), result.warnings) == ([[[[257, 514, 65535]]], PIXELS.tolist()], [])
 
@@ -71,6 +72,7 @@ def test_a_table_names_deep_images_and_tensors(packed, tmp_path):
     Image.new("RGB", (1, 1)).save(tmp_path / "b.png")
     tifffile.imwrite(tmp_path / "a.tif", np.float32([[0.5, -1]]))
     (tmp_path / "t.csv").write_text("deep,mixed,depth\na.png,b.png,a.tif\na.png,a.png,a.tif\n")
-    result = packed(tmp_path / "t.csv", columns=dict.fromkeys(["deep", "mixed", "depth"], "image"))
+    with pytest.raises(BuildError, match="--image-bits"):
+        packed(tmp_path / "t.csv", columns={"mixed": "image"})
+    result = packed(tmp_path / "t.csv", columns=dict.fromkeys(["deep", "depth"], "image"))
     assert (result.column("deep")[0], result.column("depth")[0]) == (PIXELS.tolist(), [[[0.5], [-1]]])
-    assert ["--image-bits" in each for each in result.warnings] == [True]

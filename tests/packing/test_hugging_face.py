@@ -130,4 +130,6 @@ def test_audio_with_metadata_and_a_table_that_is_none(packed, tmp_path):
     assert (result.column("audio"), result.stored("cover")) == ([[5]], [[png(1)]])
     assert "line 2" in result.skipped[0] and not result.warnings
     (tmp_path / "metadata.jsonl").write_text('{"camera": "x"}')
-    assert sorted(packed(tmp_path).features) == ["file_name", "image"]
+    with pytest.raises(BuildError, match="may hold the labels"):
+        packed(tmp_path)
+    assert sorted(packed(tmp_path, exclude=["*.jsonl", "*.wav"]).features) == ["file_name", "image"]

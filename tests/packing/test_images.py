@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from shardwriter import BuildError, UsageError, native
+from shardwriter import BuildError, native
 from shardwriter.codec.fields.images import ImageField
 from shardwriter.format.references import SMALLEST_REFERENCE, FileRange
 
@@ -37,15 +37,15 @@ def test_a_folder_as_people_have_it(packed, tmp_path):
     for litter in (".DS_Store", "bus/._a.JPG", "bus/Thumbs.db", "__MACOSX/bus/a.jpg", "labels.csv"):
         (tmp_path / litter).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / litter).write_text("litter")
-    result = packed(tmp_path)
+    with pytest.raises(BuildError, match="train=FOLDER"):
+        packed(tmp_path)
+    result = packed({"train": tmp_path}, exclude=["*.csv"])
     assert (result.features["label"].names, result.column("label")) == (["bus", "train"], [0] * 4 + [1] * 4)
     assert result.stored("image")[:4] == [[path.read_bytes()] for path in kept]
     for row, path in zip(result.rows, kept + others, strict=True):
         assert tmp_path / row["file_name"] == path
         np.testing.assert_allclose(row["image"], Image.open(path).convert("RGB"), atol=3)
-    assert result.warnings == [
-        f"Left out, as not images: {tmp_path}/labels.csv. To pack those, give --source-format csv."
-    ]
+    assert not result.warnings
 
 
 def test_splits_share_their_classes(packed, tmp_path):
@@ -56,7 +56,7 @@ def test_splits_share_their_classes(packed, tmp_path):
     assert [result.column("label", split) for split in ("train", "val", "test")] == [[1, 0], [1], [-1]]
     assert "label" not in packed(tmp_path / "test").features
     save(tmp_path / "extra/9/a.png")
-    with pytest.raises(UsageError, match="but also the folder extra"):
+    with pytest.raises(BuildError, match="and extra is not"):
         packed(tmp_path)
     assert list(packed({"fit": tmp_path / "Train", "extra": tmp_path / "extra"}).records) == ["extra", "fit"]
 
@@ -72,8 +72,8 @@ def test_max_side_and_jpeg_quality(packed, tmp_path):
         return [Image.open(io.BytesIO(file)) for file in stored]
 
     shrunk = files(max_side=40)
-    assert [(it.format, it.size) for it in shrunk] == [("JPEG", (40, 10)), ("JPEG", (16, 8)), ("PNG", (10, 40))]
-    assert shrunk[0].getexif()[ExifTags.Base.Orientation] == 6
+    assert [(it.format, it.size) for it in shrunk] == [("JPEG", (10, 40)), ("JPEG", (16, 8)), ("PNG", (10, 40))]
+    assert ExifTags.Base.Orientation not in shrunk[0].getexif()
     assert [it.format for it in files(jpeg_quality=100)] == ["JPEG"] * 3
 
 

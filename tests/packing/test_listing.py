@@ -5,16 +5,15 @@ import pickle
 
 import pytest
 
-from shardwriter.packing.factory import PackFactory
 from shardwriter.packing.listing import Listing
 from shardwriter.packing.packed_list import PackedList
-from shardwriter.packing.settings import Settings
 from shardwriter.packing.splits import by_split
 from shardwriter.writing.values.files import File
+from tests.harness import Run
 
 
 @pytest.mark.parametrize(
-    ("splits", "warns"),
+    ("splits", "asks"),
     [
         ({"train": "blood_test_train.csv", "test": "blood_test_test.csv"}, True),
         ({"train": "train_eval_set.csv", "test": "test_eval_set.csv"}, True),
@@ -22,23 +21,22 @@ from shardwriter.writing.values.files import File
         ({"train": "train/training_1.csv", "test": "test/test.csv"}, False),
     ],
 )
-def test_two_split_words_in_one_name(splits, warns):
+def test_two_split_words_in_one_name(splits, asks):
     listing = Listing(None, "/dev_data", True, [File(f"/dev_data/{name}", 0, 0) for name in splits.values()])
     assert {
         split: os.path.relpath(file.path, listing.place) for split, (file,) in by_split([listing]).items()
     } == splits
-    assert bool(listing.warnings) == warns
+    assert bool(listing.questions) == asks
 
 
-def test_own_files_in_the_datasets_folder_bring_a_warning(tmp_path):
-    def warnings(name):
+def test_own_files_in_the_datasets_folder_are_asked_about(tmp_path):
+    def pack(name):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("{}")
-        factory = PackFactory(tmp_path, "reviews", Settings())
-        return factory._find_packer({str(tmp_path), str(tmp_path / "reviews")}).warnings
+        (tmp_path / name).write_text('{"n": 1}')
+        return Run(["pack", tmp_path, "--name", "reviews", "--data-dir", tmp_path]).wait()
 
-    assert warnings("a.jsonl") == warnings("reviews/1.0.0/shardwriter.skipped.jsonl") == []
-    assert "reviews/2024.jsonl and any like it" in warnings("reviews/2024.jsonl")[0]
+    assert pack("a.jsonl").status == 0
+    assert "reviews/2024.jsonl lies in" in pack("reviews/2024.jsonl").err
 
 
 def test_a_packed_list_is_a_small_list():

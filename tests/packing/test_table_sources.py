@@ -49,10 +49,11 @@ def test_any_table_may_be_compressed(packed, tmp_path, compression):
         path, data = plain.with_name(f"{plain.name}.{compression}"), plain.read_bytes()
         path.write_bytes(compress(data[:9]) + compress(data[9:]))  # as parallel compressors write
         assert packed(plain).records == packed(path).records == clean.records
-        for damaged in compress(data)[:-5], data:
-            path.write_bytes(damaged)
-            with pytest.raises(BuildError, match="is not a whole"):
-                packed(path)
+        path.write_bytes(compress(data)[:-5])
+        with pytest.raises(BuildError, match="is not a whole"):
+            packed(path)
+    (path := tmp_path / f"unpacked.csv.{compression}").write_bytes((tmp_path / "t.csv").read_bytes())
+    assert packed(path).records == clean.records
 
 
 @pytest.mark.parametrize("window", [3, 7, BATCH_BYTES])
@@ -100,7 +101,8 @@ def test_text_by_line_and_by_file(packed, tmp_path):
     with pytest.raises(BuildError, match=r"--source-format.*lines"):
         packed(tmp_path)
     (tmp_path / "poem.txt").write_text("one\ntwo\n")
-    assert "--source-format lines" in packed(tmp_path / "poem.txt").warnings[0]
+    with pytest.raises(BuildError, match="--source-format lines"):
+        packed(tmp_path / "poem.txt")
     (tmp_path / "poem.txt").write_text("one\ntwo\n", "utf-16-le")
     with pytest.raises(BuildError, match="--encoding utf-16-le"):
         packed(tmp_path / "poem.txt", source_format="lines")
@@ -120,8 +122,10 @@ def test_numpy_arrays_keep_their_values(packed, tmp_path, monkeypatch):
     assert packed(tmp_path / "a.npy").rows == [{"n": 1, "word": "é"}]
     np.save(tmp_path / "a.npy", grid[0])
     np.save(tmp_path / "b.npy", grid[1].T)
-    by_row, by_file = packed(tmp_path / "*.npy"), packed(tmp_path / "*.npy", source_format="numpy-files")
-    assert by_row.column("value") == grid[0].tolist() + grid[1].T.tolist() and "numpy-files" in by_row.warnings[0]
+    with pytest.raises(BuildError, match="numpy-files"):
+        packed(tmp_path / "*.npy")
+    by_row, by_file = (packed(tmp_path / "*.npy", source_format=it) for it in ("numpy", "numpy-files"))
+    assert by_row.column("value") == grid[0].tolist() + grid[1].T.tolist()
     assert by_file.column("value") == [grid[0].tolist(), grid[1].T.tolist()]
     assert by_file.column("file_name") == ["a.npy", "b.npy"]
 
@@ -152,7 +156,8 @@ def test_partition_columns_come_from_the_folders_below_the_source(packed, tmp_pa
         assert rows == table.to_pylist()
     assert packed(folder, columns={"pet": "label"}).features["pet"].names == ["a/b é", "dog"]
     (folder / "_delta_log").mkdir()
-    assert "Delta Lake" in packed(folder).warnings[0]
+    with pytest.raises(BuildError, match="Delta Lake"):
+        packed(folder)
     for suffix, text in {"csv": "x\n1\n", "jsonl": '{"x": 1}\n'}.items():
         (tmp_path / suffix / "year=2024").mkdir(parents=True)
         (tmp_path / suffix / f"year=2024/part.{suffix}").write_text(text)

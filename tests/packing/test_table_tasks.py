@@ -49,10 +49,10 @@ def test_only_a_changed_file_has_new_tasks(tasks_of, tmp_path, suffix):
 def test_a_task_depends_on_how_its_cells_are_read_and_on_the_files_that_they_name(tasks_of, tmp_path):
     (tmp_path / "a.csv").write_text("n,file\n1.234,a.mp4\n")
     (tmp_path / "a.mp4").write_bytes(b"one")
-    before, old = tasks_of(tmp_path / "*.csv", columns={"file": "video"})
+    before, old = tasks_of(tmp_path / "*.csv", columns={"file": "video"}, decimal=".")
     (tmp_path / "b.csv").write_text('n,file\n"1,5",b.mp4\n')  # Now 1.234 is over a thousand, and still a float64.
     (tmp_path / "a.mp4").write_bytes(b"another")
-    after, new = tasks_of(tmp_path / "*.csv", columns={"file": "video"})
+    after, new = tasks_of(tmp_path / "*.csv", columns={"file": "video"}, decimal=",")
     assert after.shared_identity() != before.shared_identity() and new[0] != old[0]
 
 

@@ -45,7 +45,7 @@ def assert_same(ours, theirs, jpeg=(), path=""):
 
 
 def assert_batch_of(batch, values, path=""):
-    """`batch` holds `values` by column: stacked if they are numbers of one shape, and otherwise in a list."""
+    """`batch` holds `values` by column: in a list, or stacked if they are numbers of one shape."""
     if isinstance(batch, dict):
         assert batch.keys() == values[0].keys(), path
         for name, column in batch.items():
@@ -53,4 +53,4 @@ def assert_batch_of(batch, values, path=""):
         return
     numbers = all(isinstance(each, np.ndarray | np.generic) and each.dtype != object for each in values)
     alike = numbers and len({each.shape for each in values}) == 1
-    assert_same(batch, np.stack(values) if alike else list(values), path=path)
+    assert_same(batch, np.stack(values) if alike and not isinstance(batch, list) else list(values), path=path)

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import json
-import warnings
 from unittest import mock
 
 import numpy as np
@@ -55,7 +54,9 @@ def test_batches_hold_the_examples_of_the_row_path_in_their_order(folder, option
     rows.set_epoch(2)
     rows.set_start_iter(1)
     with mock.patch.object(launcher, "loader_worker", return_value=worker):
-        examples, batches = list(rows), list(rows.batches())
+        examples = list(rows)
+        rows.set_epoch(2)
+        batches = list(rows.batches())
     assert len(batches) * size == len(examples)
     for number, batch in enumerate(batches):
         assert_batch_of(batch, examples[number * size :][:size])
@@ -106,14 +107,15 @@ def test_a_state_saved_after_any_example_resumes_once(folder):
 
     rows = new()
     rows.set_epoch(3)
-    whole = ids(rows)
+    whole, following = ids(rows), ids(rows)
     for taken in range(len(whole) + 1):
+        rows.set_epoch(3)
         list(itertools.islice(rows, taken))
         resumed, again = new(), new()
         resumed.load_state_dict(json.loads(json.dumps(rows.state_dict())))
         again.load_state_dict(resumed.state_dict())
         assert (len(again), ids(again)) == (len(whole) - taken, whole[taken:])
-        assert (len(again), ids(again)) == (len(whole), whole)
+        assert (len(again), ids(again)) == (len(whole), following)
 
 
 def test_a_state_saved_within_a_batch_is_refused_for_another_batch_size(folder):
@@ -124,14 +126,17 @@ def test_a_state_saved_within_a_batch_is_refused_for_another_batch_size(folder):
         iter(other)
 
 
-def test_a_second_pass_in_one_shuffled_epoch_warns_once(folder):
-    shuffled, in_order = shardwriter.stream(folder), shardwriter.stream(folder, shuffle=False)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for epoch in range(2):
-            shuffled.set_epoch(epoch)
-            list(shuffled), list(in_order), list(in_order)
-        assert not caught
-        list(shuffled), list(shuffled.batches())
-    (warning,) = caught
-    assert "second pass over epoch 1" in str(warning.message) and warning.filename == __file__
+def test_a_finished_pass_moves_a_shuffled_stream_to_the_next_epoch(folder):
+    rows, told, in_order = (shardwriter.stream(folder, shuffle=it) for it in (True, True, False))
+    passes = [ids(rows) for _ in range(3)]
+    for epoch in (2, 0, 0, 1):
+        told.set_epoch(epoch)
+        assert ids(told) == passes[epoch]
+    assert passes[0] != passes[1] and ids(in_order) == ids(in_order)
+
+
+def test_evaluation_gives_each_example_once(folder):
+    rows = shardwriter.stream(folder, shuffle=False, batch_size=64, limit=70)
+    assert [batch["id"].tolist() for batch in rows.batches()] == [list(range(64)), list(range(64, 70))]
+    with pytest.raises(shardwriter.UsageError, match='remainder="pad"'):
+        list(shardwriter.stream(folder, shuffle=False, batch_size=8, limit=70, rank=0, world_size=2))

@@ -29,10 +29,11 @@ def folder(tmp_path_factory):
     return write_standin(tmp_path_factory.mktemp("rows") / "1.0.0", (30, 0, 70))
 
 
-def batches_of(rank_stream, size, workers):
+def batches_of(rank_stream, size, workers, epoch):
     """As a DataLoader gathers them: a batch from each worker in turn."""
     per_worker = []
     for worker in range(workers):
+        rank_stream.set_epoch(epoch)
         with mock.patch.object(launcher, "loader_worker", return_value=(worker, workers)):
             examples = [(int(each["id"]), bool(each.get("_padding"))) for each in rank_stream]
         per_worker.append([examples[start : start + size] for start in range(0, len(examples), size)])
@@ -43,10 +44,11 @@ def job(folder, ranks, size, **options):
     return [stream(folder, rank=rank, world_size=ranks, batch_size=size, **options) for rank in range(ranks)]
 
 
-def read_by(streams, size, workers):
+def read_by(streams, size, workers, epoch=0):
     """Everything that the job reads, step by step and rank by rank."""
-    batches = [batches_of(each, size, workers) for each in streams]
-    assert {len(each) * size for each in batches} == {len(each) for each in streams} == {len(streams[0])}
+    (length,) = {len(each) for each in streams}
+    batches = [batches_of(each, size, workers, epoch) for each in streams]
+    assert {len(each) * size for each in batches} == {length}
     assert all(len(batch) == size for each in batches for batch in each)
     return [example for step in zip(*batches, strict=True) for batch in step for example in batch]
 
@@ -75,23 +77,24 @@ def test_ranks_are_equal_nothing_is_lost_or_repeated_and_any_step_restores(
         )
         assert sum(padding for _, padding in read) == spare
 
-    check(read_by(streams, size, workers), order, ranks * size)
+    check(read_by(streams, size, workers, epoch), order, ranks * size)
     resumed = job(folder, new_ranks, new_size, **options)
     for step in range(len(streams[0]) // size + 1):
         saved = json.dumps(streams[-1].position(batches_taken=step))
         for each in resumed:
             each.restore(json.loads(saved))
             each.set_epoch(epoch)
-        check(read_by(resumed, new_size, new_workers), order[step * ranks * size :], new_ranks * new_size)
+        check(read_by(resumed, new_size, new_workers, epoch), order[step * ranks * size :], new_ranks * new_size)
 
 
 def test_a_resumed_pass_can_be_saved_again_and_the_next_epoch_is_whole(folder):
     rows = stream(folder, batch_size=4, rank=1, world_size=2)
     whole = ids(rows)
+    rows.set_epoch(0)
     rows.set_start_iter(3)
     assert ids(rows) == whole[12:]
     rows.restore(rows.position(batches_taken=2))
-    assert ids(rows) == ids(pickle.loads(pickle.dumps(rows))) == whole[20:]
+    assert ids(pickle.loads(pickle.dumps(rows))) == ids(rows) == whole[20:]
     with pytest.raises(UsageError, match="batches_taken is 8"):
         rows.position(batches_taken=8)
     rows.set_epoch(1)
@@ -227,7 +230,7 @@ def test_under_xla_a_process_has_one_share_unless_its_threads_are_replicas(folde
         ({"batch_size": 0}, "batch_size is 0"),
         ({"batch_size": 101}, 'remainder="pad"'),
         ({"seed": None}, "seed is None"),
-        ({"remainder": "keep"}, "remainder is 'keep'"),
+        ({"remainder": "all"}, "remainder is 'all'"),
         ({"on_error": "skip"}, "on_error is 'skip'"),
         ({"fields": "id"}, "Give a list"),
         ({"offset": 101}, "offset is 101"),

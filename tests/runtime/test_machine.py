@@ -43,7 +43,7 @@ def test_a_cgroups_limits_bind(tmp_path, layout):
 
 def test_the_limit_of_a_parent_that_a_container_cannot_see_binds(tmp_path):
     files = {"memory/memory.limit_in_bytes": str(2**63 - 4096), "memory/memory.stat": "hierarchical_memory_limit 4096"}
-    assert available_memory(*lay_out(tmp_path, "4:memory:/ecs/task\n", files)) == 4096
+    assert available_memory(*lay_out(tmp_path, "4:memory:/ecs/task", files)) == 4096
 
 
 def test_a_cgroup_without_limits_leaves_the_machines(tmp_path):

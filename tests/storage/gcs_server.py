@@ -52,6 +52,14 @@ class GcsServer(Server):
         found = self._send("GET", f"/storage/v1/b/{bucket}/o/{quote(name, safe='')}")
         return found.json if found.status_code == 200 else None
 
+    def line_of(self, request):
+        """A small upload has its object's name in the body."""
+        line = super().line_of(request)
+        if request.args.get("uploadType") in ("multipart", "resumable") and request.method == "POST":
+            body = request.get_data()
+            line += " " + json.JSONDecoder().raw_decode(body[body.index(b"{") :].decode(errors="replace"))[0]["name"]
+        return line
+
     def answer(self, request):
         query, body, session = request.args, request.get_data(), request.args.get("upload_id")
         bucket, name = re.fullmatch(r".*/b/([^/]+)/o/?(.*)", request.path).groups()
@@ -70,7 +78,9 @@ class GcsServer(Server):
         if request.range and request.range.ranges[0][0] >= int(found["size"]):
             return self.refusal(416, "", "Range not satisfiable")
         if "/rewriteTo/" in request.path and "tfrecord" in name and "rewriteToken" not in query:
-            return Response(json.dumps({"done": False, "rewriteToken": "more"}))
+            return Response(
+                json.dumps({"done": False, "rewriteToken": "more", "totalBytesRewritten": 1, "objectSize": 2})
+            )
         if (
             session
             and session not in self._begun

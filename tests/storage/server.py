@@ -22,7 +22,7 @@ class Trouble:
 class Server:
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.troubles, self.log = [], []
+        self.troubles, self.log, self.bytes_received = [], [], 0
         self._lock = threading.RLock()  # A real bucket checks a condition and writes in one step.
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -47,12 +47,15 @@ class Server:
                         trouble.times -= 1
                         return trouble.action
 
+    def line_of(self, request):
+        return f"{request.method} {unquote(request.full_path)}"
+
     def _serve(self, environ, start_response):
-        line = f"{environ['REQUEST_METHOD']} {unquote(Request(environ).full_path)}"
+        request = Request(environ)
+        line = self.line_of(request)
         action = self._action(line)
         if callable(action):
             action = action(environ) or None
-        request = Request(environ)
         if isinstance(action, int):
             action = action, {403: "AccessDenied", 503: "SlowDown"}[action], "No"
         if isinstance(action, tuple):
@@ -62,6 +65,7 @@ class Server:
             with self._lock:
                 response = self.answer(request)
             response.headers.pop("Date", None)  # The HTTP server adds its own.
+        self.bytes_received += request.content_length or 0
         self.log.append((line, len(response.data)))
         if action in ("cut", "lost"):
             return self._cut(response, environ, start_response, action == "cut")

@@ -27,6 +27,8 @@ class MetadataService(Server):
             aws = {"AccessKeyId": f"ROLE{self.issued}", "SecretAccessKey": "dummy", "Token": "dummy"}
             aws["Expiration"] = end.strftime("%Y-%m-%dT%H:%M:%SZ")
             found = aws | {"access_token": f"ROLE{self.issued}", "expires_in": self.seconds}
+        elif "universe" in path:
+            return Response("googleapis.com", headers=google)
         elif "service-accounts" in path:
             found = {"email": "default", "scopes": []}
         else:

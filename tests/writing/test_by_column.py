@@ -56,7 +56,7 @@ def test_columns_give_the_records_that_rows_do(arrow_type, gaps, count):
         expected += encoder.encode_pairs(
             (((None, storage.convert(row))) for row in rows[first : first + 100]), 1 << 30
         ).records
-    assert encode_columns(kind, data) == expected
+    assert list(encode_columns(kind, data)) == expected
     assert list(encode_columns(kind, rows)) == expected
 
 

@@ -33,10 +33,10 @@ def test_a_wrong_setting_is_no_bad_input(write, setting):
         write(lambda n, model: {"n": n}, range(3), skip_bad=5, **setting)
 
 
-def test_text_that_is_taken_for_a_file_is_warned_of(written, tmp_path):
+def test_text_that_names_a_file_stays_text(written, tmp_path):
     Image.new("L", (2, 2)).save(path := tmp_path / "a.png")
     made = written([{"meant": path, "about": {"names": [str(path)]}, "name": os.fsencode(path)}])
-    assert len(made.warnings) == 1 and "'about/names' is text that names" in made.warnings[0]
+    assert (made.rows[0]["meant"].shape, list(made.rows[0]["about"]["names"])) == ((2, 2, 1), [str(path)])
     assert made.rows[0]["name"] == str(path)
 
 

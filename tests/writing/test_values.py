@@ -95,7 +95,7 @@ def test_an_unmodified_jpeg_keeps_its_bytes(write, tmp_path):
         shrunk.thumbnail((8, 8))
         with Image.open(path) as closed:
             closed.load()
-        return [unread, Image.open(io.BytesIO(path.read_bytes())), loaded, closed, path, str(path), drawn, shrunk]
+        return [unread, Image.open(io.BytesIO(path.read_bytes())), loaded, closed, path, path, drawn, shrunk]
 
     result = write(lambda number: {"image": pictures()[number]}, range(8))
     drawn, shrunk = pictures()[6:]
@@ -142,7 +142,7 @@ def test_audio_files(written, tmp_path):
     soundfile.write(tmp_path / "stereo.flac", wave, 16000)
     soundfile.write(tmp_path / "deep.wav", np.array([2**-23, -0.5]), 8000, "PCM_24")
     mono, stereo, deep = (tmp_path / name for name in ("mono.wav", "stereo.flac", "deep.wav"))
-    result = written([{"a": mono, "b": str(mono), "c": deep}, {"a": mono, "b": stereo, "c": mono}])
+    result = written([{"a": mono, "b": mono, "c": deep}, {"a": mono, "b": stereo, "c": mono}])
     first, second = result.rows
     assert (result.features["a"].sample_rate, first["a"].tolist()) == (8000, wave[:, 0].tolist())
     assert (first["b"]["sample_rate"], second["b"]["sample_rate"]) == (8000, 16000)

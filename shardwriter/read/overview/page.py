@@ -108,7 +108,7 @@ def _label_counts(feature: FeatureSummary) -> Element:
 
 def _spread(summary: NumberSummary) -> Element:
     """A row for each dimension, with a line from its 1% to its 99% quantile, and a box around its middle half."""
-    rows = []
+    rows: list[list[Element | str]] = []
     for name, (least, *marks, most), mean, std in summary.by_dimension()[:_MAX_DIMENSIONS]:
         share = [(mark - least) / ((most - least) or 1) for mark in marks]
         spans = {"whisker": (0, -1), "quartiles": (2, 4), "median": (3, 3)}
@@ -116,7 +116,7 @@ def _spread(summary: NumberSummary) -> Element:
             _tag("div", css=css, style=f"left:{share[a]:.1%};width:{share[b] - share[a]:.1%}")
             for css, (a, b) in spans.items()
         ]
-        rows.append((name, *(f"{each:.6g}" for each in (least, mean, std, most)), _tag("div", *parts, css="spread")))
+        rows.append([name, *(f"{each:.6g}" for each in (least, mean, std, most)), _tag("div", *parts, css="spread")])
     return _table(("", "min", "mean", "deviation", "max", ""), rows, text_columns=1)
 
 

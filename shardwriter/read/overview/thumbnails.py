@@ -9,7 +9,8 @@ from PIL import Image
 
 from shardwriter.codec.decode.media import decode_image
 from shardwriter.codec.schema import numpy_dtype
-from shardwriter.read.overview.preview import Field, label_name
+from shardwriter.read.overview.preview import Field
+from shardwriter.read.type_names import label_name
 
 _SIDE = 320
 _MAX_PICTURES = 4

@@ -26,7 +26,9 @@ class NumberSummary:
         """For each that has values: its index, its minimum, quantiles and maximum, its mean, and its deviation."""
         table = np.array([self.min, *self.quantiles.values(), self.max, self.mean, self.std], object)
         rows = {at: table[(slice(None), *at)].tolist() for at in np.ndindex(table.shape[1:])}
-        return [(str(list(at or "")).strip("[]"), it[:-2], *it[-2:]) for at, it in rows.items() if it[0] is not None]
+        return [
+            (str(list(at or "")).strip("[]"), it[:-2], it[-2], it[-1]) for at, it in rows.items() if it[0] is not None
+        ]
 
 
 class Numbers:
@@ -114,4 +116,4 @@ class Numbers:
         if not self._error or not len(values):
             return np.quantile(values if len(values) else np.zeros(1), QUANTILES)
         ranks = np.cumsum(weights[order := values.argsort()])
-        return values[order[ranks.searchsorted(np.multiply(QUANTILES, ranks[-1]))]]
+        return np.asarray(values[order[ranks.searchsorted(np.multiply(QUANTILES, ranks[-1]))]])

@@ -63,10 +63,10 @@ class Project:
     """A builder's file, and the command line run on it from its folder."""
 
     def __init__(self, folder):
-        self.folder = folder
-        self.file = folder / "noise_builder.py"
-        self.control = folder / "control"
-        self.control.mkdir()
+        self.folder = folder / "project"  # Its name is part of the module's, which the dataset records.
+        self.file = self.folder / "noise_builder.py"
+        self.control = self.folder / "control"
+        self.control.mkdir(parents=True)
         self.started = []
         self.write()
 
