@@ -12,6 +12,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import types
 from pathlib import Path
 
 import psutil
@@ -176,6 +177,7 @@ class Toy:
 
         stay_offline()
         name = f"{self.folder.name}.toy"  # As `tfds build` imports it.
+        sys.modules[self.folder.name] = types.ModuleType(self.folder.name)
         spec = importlib.util.spec_from_file_location(name, self.file)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         with tfds.core.registered.skip_registration():

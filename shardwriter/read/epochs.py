@@ -32,6 +32,7 @@ class Stream(launcher.TorchIterable):
         self._loaded: Mapping[str, int] | None = None  # A loaded state's progress, for the next pass to skip.
         self._moved_by_user = False
         self._is_exhausted = False  # Whether this process has read a pass to its very end.
+        self._has_outer_count = False  # In a worker of our own loader, which counts the epochs itself.
         self._is_divider_known = False  # Whether the process that hands the batches out has shown who divides them.
         self._find_place()
         self._check_size(self._own_schedule())
@@ -211,7 +212,9 @@ class Stream(launcher.TorchIterable):
         self._is_exhausted = True
 
     def _finish(self, progress: Progress) -> None:
-        if self._feed.shuffled and progress.epoch == self._pass_epoch and not self._moved_by_user:
+        if self._has_outer_count or self._moved_by_user or self._shared.passes(progress.worker) <= 0:
+            return
+        if self._feed.shuffled and progress.epoch == self._pass_epoch:
             self._shared.note_finished(progress.epoch, progress.worker, progress.workers)
 
     def _own_schedule(self) -> Schedule:

@@ -61,7 +61,7 @@ class Loader(DataLoader):  # type: ignore[misc]
         keep_freed_memory()
         try:
             with self._counting_metrics(progress):
-                for step, batch in enumerate(super().__iter__(), 1):
+                for step, batch in enumerate(self._start_workers(), 1):
                     progress.taken += schedule.batch_size
                     stream._progress, self.end_of_dataloader = progress, step == schedule.steps(progress.start)
                     yield self._on_device(batch)
@@ -71,6 +71,15 @@ class Loader(DataLoader):  # type: ignore[misc]
                 stream._shared.set_passes(None, 0)
         if stream._pass_epoch == progress.epoch:
             stream.set_epoch(progress.epoch + 1)
+
+    def _start_workers(self) -> Iterator[Any]:
+        """Their copies of the stream must not move on: they may finish a pass that the trainer has broken off."""
+        self._stream._has_outer_count = True
+        try:
+            batches: Iterator[Any] = super().__iter__()
+            return batches
+        finally:
+            self._stream._has_outer_count = False
 
     def __getattr__(self, name: str) -> Any:
         """Tells `accelerator.prepare` to leave this loader as it is, and takes over its device and checkpoints."""

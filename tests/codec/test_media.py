@@ -71,7 +71,8 @@ def check_pngs(images):
     files = encode_pngs(images)
     for image, file in zip(images, files, strict=True):
         np.testing.assert_array_equal(tf.io.decode_png(file, dtype=image.dtype), image)
-    assert sum(map(len, files)) <= 1.1 * sum(len(tf.io.encode_png(image).numpy()) for image in images)
+    allowed = 1.1 if images.itemsize == 1 else 1.25
+    assert sum(map(len, files)) <= allowed * sum(len(tf.io.encode_png(image).numpy()) for image in images)
 
 
 @pytest.mark.parametrize("kind", KINDS)

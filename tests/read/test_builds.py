@@ -48,7 +48,7 @@ def test_a_position_resumes_on_the_build_that_it_names(folder, mixed):
     resumed = new()
     resumed.restore(position)
     assert (resumed.build, len(resumed), ids(resumed)) == (first.build, len(whole) - 5, whole[5:])
-    with pytest.raises(shardwriter.BuildGoneError, match="on another build"):
+    with pytest.raises(shardwriter.UsageError, match="on another build"):
         new(build=shardwriter.open(folder).build).restore(position)
     shutil.rmtree(kept)
     with pytest.raises(shardwriter.BuildGoneError, match="--keep"):

@@ -29,7 +29,7 @@ _GENERATE = """
 for n in range(30):
     rng = np.random.default_rng(n)
     steps = [
-        {"image": rng.integers(0, 255, (4, 4, 3), np.uint8), "action": rng.random(2, np.float32), "step": at, "task": "go"}
+        dict(image=rng.integers(0, 255, (4, 4, 3), np.uint8), action=rng.random(2, np.float32), step=at, task="go")
         for at in range(n * 7 % 23)
     ]
     yield n, {"episode": n, "tokens": rng.integers(0, 50_000, n * 37 % 101, np.int32), "steps": steps}

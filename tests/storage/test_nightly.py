@@ -22,7 +22,7 @@ def test_the_whole_round(bucket, tmp_path):
 @pytest.mark.slow
 def test_an_append_moves_few_bytes(bucket, server):
     def write(count):
-        options = {"shuffle": False, "max_shard_size_mb": 1, "if_changed": True, "quiet": True}
+        options = {"shuffle": False, "max_shard_size_mb": 1, "if_changed": True, "quiet": True, "watch": []}
         return shardwriter.write(noise, range(count), name="made", data_dir=str(bucket), **options)
 
     write(5000)

@@ -39,17 +39,20 @@ class Pets:
     def pack(self, *flags, status=0):
         return command("pack", self.raw, "--name", "pets", "--data-dir", self.data, "--json", *flags, status=status)
 
+    def result(self, *flags):
+        return self.pack(*flags).json["datasets"][0]
+
 
 def check_the_round(pets):
-    good = pets.pack("--keep", 2).json["build"]
+    good = pets.result("--keep", 2)["build"]
     shutil.rmtree(pets.raw / "cat")
     pets.add("owl", range(2))
-    plan = pets.pack("--dry-run").json["dry_run"]
+    plan = pets.result("--dry-run")["dry_run"]
     assert (plan["would_build"], len(plan["new"]), len(plan["gone"]), plan["changed"]) == (True, 2, 4, [])
     refusal = pets.pack("--keep", 2, status=1).err
     assert all(word in refusal for word in ("cat", "dog", "--accept-changes"))
     assert shardwriter.open(pets.path).build == good
-    accepted = pets.pack("--keep", 2, "--accept-changes").json
+    accepted = pets.result("--keep", 2, "--accept-changes")
     assert (accepted["encoded_inputs"], shardwriter.open(pets.path).build) == (0, accepted["build"])
     found = command("diff", pets.path, "--json").json
     assert found["features"]["classes"]["label"] == {
@@ -87,10 +90,10 @@ def test_the_whole_round(pets):
 
 
 def test_a_dry_run_writes_nothing(pets):
-    assert pets.pack("--dry-run").json["dry_run"]["would_build"] and not pets.data.exists()
+    assert pets.result("--dry-run")["dry_run"]["would_build"] and not pets.data.exists()
     pets.pack()
     before = {path: path.stat().st_mtime_ns for path in pets.data.rglob("*")}
-    assert not pets.pack("--dry-run").json["dry_run"]["would_build"]
+    assert not pets.result("--dry-run")["dry_run"]["would_build"]
     assert {path: path.stat().st_mtime_ns for path in pets.data.rglob("*")} == before
 
 
@@ -110,7 +113,7 @@ def test_a_check_sees_the_dataset_first_and_its_folder_stays_an_argument(tmp_pat
     check = [sys.executable, "-c", "import sys, shardwriter; sys.exit(len(shardwriter.open(sys.argv[1])) != 14)"]
     assert "--check failed" in pets.pack("--check", shlex.join(check), status=1).err and not pets.path.exists()
     pets.add("cat", [9])
-    assert pets.pack("--check", shlex.join(check)).json["status"] == "built"
+    assert pets.result("--check", shlex.join(check))["status"] == "built"
 
 
 def test_a_builder_whose_input_shrank_is_held_back(tmp_path):

@@ -20,7 +20,8 @@ def noise(number):
 
 
 def _write(function, inputs, data_dir, options):
-    return shardwriter.write(function, inputs, name="made", data_dir=data_dir, quiet=True, if_changed=True, **options)
+    nightly = {"quiet": True, "if_changed": True, "watch": []}
+    return shardwriter.write(function, inputs, name="made", data_dir=data_dir, **nightly, **options)
 
 
 def write(function, inputs, data_dir, **options):
