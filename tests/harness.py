@@ -177,7 +177,8 @@ class Toy:
 
         stay_offline()
         name = f"{self.folder.name}.toy"  # As `tfds build` imports it.
-        sys.modules[self.folder.name] = types.ModuleType(self.folder.name)
+        package = sys.modules[self.folder.name] = types.ModuleType(self.folder.name)
+        package.__file__, package.__path__ = str(self.folder / "__init__.py"), [str(self.folder)]
         spec = importlib.util.spec_from_file_location(name, self.file)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         with tfds.core.registered.skip_registration():

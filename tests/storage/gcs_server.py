@@ -1,7 +1,7 @@
 """gcp-storage-emulator, behind a layer that enforces the rules in Google's documentation that it ignores.
 
-They are: generation preconditions, pages of a listing, the generation header, 416, a rewrite in several calls, and the
-status of a resumable upload that is empty or finished.
+They are: generation preconditions, pages of a listing, the generation header, 416, a rewrite in several calls or with
+new metadata, and the status of a resumable upload that is empty or finished.
 """
 
 import http.client
@@ -88,6 +88,9 @@ class GcsServer(Server):
         ):
             return Response(status=308)
         response = self._send(request.method, request.environ["RAW_URI"], body, dict(request.headers))
+        if "/rewriteTo/" in request.path and (metadata := json.loads(body or "{}").get("metadata")):
+            place, as_json = f"/storage/v1/b/{bucket}/o/{quote(name, safe='')}", {"Content-Type": "application/json"}
+            self._send("PATCH", place, json.dumps({"metadata": metadata}), as_json)
         if session:
             self._begun.add(session)
             if response.status_code == 200:
