@@ -27,14 +27,20 @@ def token_blocks(part):
     return np.random.default_rng(part).integers(VOCABULARY, size=(PART, TOKENS), dtype=np.int32)
 
 
+def documents(part):
+    """Of about 1,000 tokens on average, so that a block spans several."""
+    cuts = np.random.default_rng(part).choice(np.arange(1, PART * TOKENS), 2 * PART, replace=False)
+    return np.split(token_blocks(part).ravel(), np.sort(cuts))
+
+
 def token_examples(part):
-    yield from ({"tokens": block} for block in token_blocks(part))
+    yield from ({"tokens": document} for document in documents(part))
 
 
 def token_tensors(part):
     import torch
 
-    yield from torch.from_numpy(token_blocks(part))
+    yield from map(torch.from_numpy, documents(part))
 
 
 def write_tokens(side, out, count, workers):
@@ -43,6 +49,7 @@ def write_tokens(side, out, count, workers):
         import shardwriter
 
         shardwriter.write(token_examples, parts, name="tokens", data_dir=Path(out).parents[1], quiet=True)
+        shardwriter.open(out, blocks={"tokens": TOKENS})  # Finds the lengths, once.
     elif side == "datasets":
         import datasets
 
@@ -82,7 +89,8 @@ def loader_of(workload, side, folder, workers):
         return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers), lambda batch: len(batch["tokens"])
     import shardwriter
 
-    rows = shardwriter.stream(folder, batch_size=BATCH, decode=workload != "photos")
+    blocks = {"blocks": {"tokens": TOKENS}} if workload == "tokens" else {}
+    rows = shardwriter.stream(folder, batch_size=BATCH, decode=workload != "photos", **blocks)
     if side == "rows":  # The default collation refuses lists of varying length, so this side only counts.
         return DataLoader(rows, BATCH, num_workers=workers, collate_fn=len), int
     if workload == "photos":

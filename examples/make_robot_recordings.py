@@ -1,4 +1,4 @@
-"""Stand-in recordings for the robot guide: HDF5 and MP4 files in `recordings`, and a LeRobot 3.0 folder in `lerobot`."""
+"""Stand-in data for the robot guide: HDF5 and MP4 files in `recordings`, and a LeRobot 3.0 folder in `lerobot`."""
 
 import json
 import subprocess

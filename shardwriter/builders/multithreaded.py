@@ -41,9 +41,9 @@ def is_multithreaded(builder: Any) -> bool:
         return True
     if not (callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))):
         return False
-    return bool(tfds_builders.replaced_writing_methods(builder)) or not first_edit(
-        tfds_builders.split_generators_method(builder)
-    )
+    method = tfds_builders.split_generators_method(builder)
+    its_names = [name for name, value in getattr(method, "__globals__", {}).items() if value is type(builder).PARSE_FCN]
+    return bool(tfds_builders.replaced_writing_methods(builder)) or not first_edit(method, " ".join(its_names))
 
 
 def multithreaded_splits(builder: Any) -> dict[str, Source]:
