@@ -41,9 +41,8 @@ def is_multithreaded(builder: Any) -> bool:
         return True
     if not (callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))):
         return False
-    method = tfds_builders.split_generators_method(builder)
-    its_names = [name for name, value in getattr(method, "__globals__", {}).items() if value is type(builder).PARSE_FCN]
-    return bool(tfds_builders.replaced_writing_methods(builder)) or not first_edit(method, " ".join(its_names))
+    edit = first_edit(tfds_builders.split_generators_method(builder), unread=[type(builder).PARSE_FCN])
+    return bool(tfds_builders.replaced_writing_methods(builder)) or not edit
 
 
 def multithreaded_splits(builder: Any) -> dict[str, Source]:

@@ -7,7 +7,7 @@ copy does not take is refused: it may change the examples, their keys or their o
 import ast
 import builtins
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -29,9 +29,9 @@ _PLUMBING = """
 _PASSED_ON = ("disable_shuffling", "hash_salt", "split_name", "split_paths", "parse_function", "fcn", "features")
 
 
-def first_edit(method: Any, also_usual: str = "") -> str | None:
-    """The first such step in this method or in the user's code that it calls, with its place."""
-    waiting, met, usual = [method], set[object](), {*_PLUMBING.split(), *also_usual.split()}
+def first_edit(method: Any, also_usual: str = "", unread: Iterable[object] = ()) -> str | None:
+    """The first such step in this method or in the user's code that it calls, but for `unread`, with its place."""
+    waiting, met, usual = [method], set(unread), {*_PLUMBING.split(), *also_usual.split()}
     while waiting:
         if (scope := scope_of(function := waiting.pop())) is None:
             return f"the source of {function.__qualname__} is missing"

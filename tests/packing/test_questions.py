@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from shardwriter import BuildError
+from shardwriter import BuildError, UsageError
 from tests.packing.test_images import save, turned
 
 
@@ -31,7 +31,7 @@ def test_a_card_decides_subsets_and_splits_as_it_does_for_datasets(packed, tmp_p
             parquet(repository / f"{subset}/part{at}.parquet", n=[10 * number + at])
             card += f"  - split: {split}\n    path: {subset}/part{at}*\n"
     (repository / "README.md").write_text(card + "---\n")
-    with pytest.raises(BuildError, match="--subset"):
+    with pytest.raises(UsageError, match="--subset"):
         packed(repository)
     ours, theirs = (
         packed(repository, subset="fr"),
@@ -52,8 +52,7 @@ def test_a_gap_in_numbered_shards(packed, tmp_path):
 
 def test_a_drawing_on_a_transparent_ground(packed, tmp_path):
     Image.fromarray(np.uint8([[[0, 0, 0, 255], [0, 0, 0, 0]]])).save(tmp_path / "a.png")
-    with pytest.raises(BuildError, match="--background"):
-        packed(tmp_path)
+    assert packed(tmp_path).column("image") == [[[[0, 0, 0, 255], [0, 0, 0, 0]]]]
     assert packed(tmp_path, background="white").column("image") == [[[[0] * 3, [255] * 3]]]
 
 
