@@ -93,8 +93,8 @@ def by_column_if_possible(tasks: FunctionTasks, features: Any, kind: kinds.Value
     calls, is_flat = tasks.calls, all(getattr(feature, "shape", None) == () for feature in features.values())
     if not (isinstance(calls.items, FrameItems) and calls.function.returns_its_input and is_flat):
         return tasks
-    fields: dict[str, Any] = vars(tasks) | {"calls": _Blocks(Function(list, None, ROWS_AT_ONCE), calls.items)}
-    return _ColumnTasks(**fields, kind=kind)
+    blocks = _Blocks(Function(list, None, ROWS_AT_ONCE), calls.items)
+    return _ColumnTasks(blocks, tasks.convert, tasks.key, tasks.shuffle, tasks.shared, kind)
 
 
 def _columns(frame: Any, numbers: range) -> Iterator[tuple[Any, Any]]:

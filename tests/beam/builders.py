@@ -247,7 +247,7 @@ class RobotEpisodes(MultiThreadedDatasetBuilder):
     PARSE_FCN = parse_episodes
 
     def _split_paths(self):
-        return {"train": list(map(str, range(400))), "val": ["1", "2"]}
+        return {"train": list(map(str, range(400))), "val": list(map(str, range(129)))}
 
 
 class RobotEpisodesAsPlain(BeamBase):

@@ -76,7 +76,7 @@ def test_a_multithreaded_builder_gives_what_its_function_gives_in_a_plain_one(st
     result = prepare(builders.RobotEpisodes)
     _, expected = same_dataset.open_dataset(stock.built("RobotEpisodesAsPlain"))
     _, found = same_dataset.open_dataset(tmp_path / "data")
-    assert {name: split.examples for name, split in result.splits.items()} == {"train": 399, "val": 2}
+    assert {name: split.examples for name, split in result.splits.items()} == {"train": 399, "val": 128}
     for name, split in expected.info.splits.items():
         assert list(same_dataset.records(found.info.splits[name])) == list(same_dataset.records(split))
 

@@ -18,7 +18,7 @@ def remedy_when(action):
 
 
 def test_remedies_for_errors_that_come_during_a_build(monkeypatch, tmp_path):
-    assert remedy_when(lambda: tfds.core.lazy_imports.nibabel).endswith("pip install nibabel")
+    assert remedy_when(lambda: tfds.core.lazy_imports.bs4).endswith("pip install beautifulsoup4")
     assert remedy_when(lambda: absent_lazy.load).endswith("pip install absent-lazy")
     assert remedy_when(lambda: importlib.import_module("numpy.absent")) is None
     assert remedy_when(lambda: 1 / 0) is None

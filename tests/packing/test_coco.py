@@ -101,7 +101,8 @@ def test_an_orientation_that_the_size_leaves_open_is_the_users_choice(packed, tm
     Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=turned(orientation))
     image = {"id": 7, "file_name": "a.jpg", "width": size[0], "height": size[1]}
     (path := tmp_path / "a.json").write_text(json.dumps(coco(images=[image], annotations=coco()["annotations"][:1])))
-    assert "--exif-orientation apply" in packed(path).warnings[0]
+    with pytest.raises(BuildError, match="--exif-orientation apply"):
+        packed(path)
     for choice, expected in [("apply", ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))), ("ignore", pixels)]:
         result = packed(path, exif_orientation=choice)
         np.testing.assert_allclose(result.rows[0]["image"], expected, atol=9)

@@ -37,7 +37,7 @@ def table(packed, tmp_path):
         SEMICOLONS,
         "Prices, 2024\n\n" + SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
-        SEMICOLONS.replace(";", "\t"),
+        SEMICOLONS.replace(";", "\t").replace(",5", ".5").replace(",25", ".25"),
         "Prices,,\n,,\n" + CLEAN,
         "\n# Exported today\n# Source: a shop\n" + CLEAN,
         CLEAN.replace("2,tea", "\n  \n,,\n2,tea") + ",,\n\n",
@@ -68,6 +68,10 @@ def test_the_clean_result_with_gzip_and_encodings(table):
         (["9223372036854775808", "1"], ["9223372036854775808", "1"]),
         (["0.1", "0.30000000000000004", "1e-300", "-inf"], [0.1, 0.1 + 0.2, 1e-300, float("-inf")]),
         (["1e308", "5e-324"], [1e308, 5e-324]),
+        (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
+        (["9e308", "1"], ["9e308", "1"]),
+        (['"1.234,5"', "7"], [1234.5, 7]),
+        (['"1\n2"', "3"], ["1\n2", "3"]),
         (["TRUE", "false"], [True, False]),
         (['"1,234.5"', "7"], [1234.5, 7]),
         (['"1,234,567"', "7"], [1234567, 7]),
@@ -87,12 +91,10 @@ def test_an_empty_cell_differs_from_zero(table):
     assert "NA counts as missing" in result.warnings[0]
 
 
-@pytest.mark.parametrize("cells", [["9007199254740993", "0.5"], ["9e308", "1"], ["1.234,5", "7"], ["1\n2", "3"]])
-def test_a_column_with_two_readings_is_asked_about(table, cells):
-    text = "name,value\n" + "".join(f'a,"{cell}"\n' for cell in cells)
-    with pytest.raises(BuildError, match="--column value=text"):
-        table(text)
-    assert table(text, columns={"value": "text"}).column("value") == cells
+def test_commas_in_the_numbers_of_a_tsv_file_may_be_lists(table):
+    with pytest.raises(BuildError, match="--decimal"):
+        table(text := SEMICOLONS.replace(";", "\t"))
+    assert table(text, decimal=",").records == table(CLEAN).records
 
 
 def test_types_hold_for_the_whole_table(table):

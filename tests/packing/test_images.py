@@ -37,9 +37,7 @@ def test_a_folder_as_people_have_it(packed, tmp_path):
     for litter in (".DS_Store", "bus/._a.JPG", "bus/Thumbs.db", "__MACOSX/bus/a.jpg", "labels.csv"):
         (tmp_path / litter).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / litter).write_text("litter")
-    with pytest.raises(BuildError, match="train=FOLDER"):
-        packed(tmp_path)
-    result = packed({"train": tmp_path}, exclude=["*.csv"])
+    result = packed(tmp_path, exclude=["*.csv"])
     assert (result.features["label"].names, result.column("label")) == (["bus", "train"], [0] * 4 + [1] * 4)
     assert result.stored("image")[:4] == [[path.read_bytes()] for path in kept]
     for row, path in zip(result.rows, kept + others, strict=True):

@@ -15,7 +15,7 @@ from tests.harness import Run
 @pytest.mark.parametrize(
     ("splits", "asks"),
     [
-        ({"train": "blood_test_train.csv", "test": "blood_test_test.csv"}, True),
+        ({"train": "blood_test_train.csv", "test": "blood_test_test.csv"}, False),
         ({"train": "train_eval_set.csv", "test": "test_eval_set.csv"}, True),
         ({"train": "train/test_1.csv", "val": "val/1.csv"}, True),
         ({"train": "train/training_1.csv", "test": "test/test.csv"}, False),

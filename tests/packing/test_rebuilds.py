@@ -75,7 +75,11 @@ class Function(Inputs):
 
     def build(self, **options):
         return shardwriter.write(
-            examples_in, {"train": self.paths[5:], "test": self.paths[:5]}, if_changed=True, **options
+            examples_in,
+            {"train": self.paths[5:], "test": self.paths[:5]},
+            if_changed=True,
+            accept_changes=True,
+            **options,
         )
 
 
@@ -92,7 +96,7 @@ class Images(Inputs):
             path.write_bytes(b"not an image")
 
     def build(self, **options):
-        return shardwriter.pack(self.folder, holdout={"validation": 0.3}, **options)
+        return shardwriter.pack(self.folder, holdout={"validation": 0.3}, accept_changes=True, **options)
 
 
 class Tables(Inputs):
@@ -107,7 +111,9 @@ class Tables(Inputs):
         path.write_text("\n".join(["value,kind", *rows, ""]))
 
     def build(self, **options):
-        return shardwriter.pack(self.folder, columns={"kind": "label"}, holdout={"validation": 0.3}, **options)
+        return shardwriter.pack(
+            self.folder, columns={"kind": "label"}, holdout={"validation": 0.3}, accept_changes=True, **options
+        )
 
 
 def _kill_a_build(build, seconds):

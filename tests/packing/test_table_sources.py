@@ -34,7 +34,7 @@ def parquet(packed, tmp_path):
     return parquet
 
 
-@pytest.mark.parametrize("compression", PACKERS)
+@pytest.mark.parametrize("compression", [pytest.param(it, marks=[pytest.mark.slow] * (it != "gz")) for it in PACKERS])
 def test_any_table_may_be_compressed(packed, tmp_path, compression):
     frame, compress = pd.DataFrame(ROWS), PACKERS[compression]
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -56,6 +56,7 @@ class Server:
         action = self._action(line)
         if callable(action):
             action = action(environ) or None
+            request.args = Request(environ).args  # It may have changed them.
         if isinstance(action, int):
             action = action, {403: "AccessDenied", 503: "SlowDown"}[action], "No"
         if isinstance(action, tuple):

@@ -326,7 +326,8 @@ def test_a_large_object_is_copied_within_s3_in_parts(place, monkeypatch):
 def test_a_server_that_ignores_conditions_is_refused(place, server, tmp_path):
     def drop_conditions(environ):
         environ.pop("HTTP_IF_NONE_MATCH", None)
-        environ["QUERY_STRING"] = environ["QUERY_STRING"].replace("ifGenerationMatch", "ignored")
+        for name in ("QUERY_STRING", "RAW_URI"):
+            environ[name] = environ[name].replace("ifGenerationMatch", "ignored")
 
     server.trouble(LEASE_WRITES, drop_conditions)
     with pytest.raises(BuildError, match="ignores conditional PUT"):
