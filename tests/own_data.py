@@ -84,6 +84,8 @@ def _built_by(entry, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             # These builds run no TensorFlow, so they may be forks of this process, which saves a second a case.
             patch.setattr(frameworks, "has_tensorflow_started", lambda: False)
+            if settings.get("file_format") != "array_record":  # Only a writer of that format needs its threads.
+                patch.setattr("shardwriter.read.array_records.has_started_threads", False)
             patch.setattr(Display, "show", note)
             defaults = {"name": "own", "data_dir": folder, "shuffle": False, "workers": 1, "quiet": True}
             result = entry(*arguments, **defaults | settings)

@@ -19,6 +19,7 @@ from shardwriter.errors import UsageError
 from shardwriter.read.dataset import open_dataset
 from shardwriter.read.examples import ExampleReader
 from tests.read.judge import assert_batch_of, assert_same, plain, stock_examples
+from tests.versions import HAS_OPTIONAL
 
 random = np.random.default_rng(0)
 
@@ -51,8 +52,11 @@ KINDS = {
     "flag": (np.bool_, lambda n: n % 2 == 0),
     "flags": (tensor((2,), np.bool_), lambda n: [True, False]),
     "scalar": (f.Scalar(np.int32), lambda n: -n),
-    "absent_int": (f.Scalar(np.int32, optional=True), lambda n: n or None),
-    "absent_float": (f.Scalar(np.float32, optional=True), lambda n: n or None),
+    **{
+        f"absent_{name}": (f.Scalar(dtype, optional=True), lambda n: n or None)
+        for name, dtype in {"int": np.int32, "float": np.float32}.items()
+        if HAS_OPTIONAL
+    },
     "text": (f.Text(), lambda n: "é\0" * n),
     "texts": (tensor((None,), np.str_), lambda n: np.array(["a", "bc", ""][:n], object)),
     "label": (f.ClassLabel(names=["cat", "dog"]), lambda n: n % 3 - 1),

@@ -11,6 +11,7 @@ from benchmarks.catalog_encoding import check_parity, content, random_array
 from shardwriter.codec.encoder import Encoder
 from shardwriter.codec.faults import EncodeError
 from shardwriter.errors import BuildError
+from tests.versions import needs_recent_tfds
 
 F = tfds.features
 
@@ -51,6 +52,7 @@ def test_rows_of_40_scalar_fields():
     assert check_parity(features, lambda: map(row, range(150))) == 150
 
 
+@needs_recent_tfds
 def test_none_is_accepted_only_where_tfds_accepts_it():
     assert fault({"image": F.Image()}, {"image": None}).field == "image"
     assert "optional=True" in fault({"count": np.int64}, {"count": None}).reason

@@ -29,5 +29,5 @@ def test_a_feature_whose_attributes_have_moved_is_encoded_by_its_own_method(monk
 def test_without_the_hook_on_gfile_nothing_is_taken_for_unchanged(tmp_path):
     top = "import shardwriter.compat.gfile_events as events\nevents._MODULE = 'gone'\nfrom tensorflow import Graph"
     toy = Toy(tmp_path).define("yield 0, {'n': 0}", top=top)
-    toy.run("--watch", "/dev/null")
-    assert "tf.io.gfile" in toy.run("--if-changed", "--watch", "/dev/null").err
+    toy.run()
+    assert "tf.io.gfile" in toy.run("--if-changed").err

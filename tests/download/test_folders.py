@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 from shardwriter.errors import DownloadError
 from tests.download.loopback import Reply, tar_of, zip_of
+from tests.versions import needs_recent_tfds
 
 URL = "https://data.test/v1/all.tar.gz"
 DRIVE = "https://drive.google.com/uc?export=download&id=abc"
@@ -44,6 +45,7 @@ def test_info_files_say_what_stocks_do(site, server):
     assert json.loads(info.read_text()) == stocks
 
 
+@needs_recent_tfds
 def test_the_flat_folder_of_older_tfds_is_reused_and_a_cut_file_is_not(site, server):
     server.serve(URL, RIGHT)
     site.register(URL, RIGHT)
@@ -164,6 +166,7 @@ def test_registered_sizes_are_held_against_the_free_disk_before_any_request(site
     assert contents(site.ours(skip_checksums=True)) == b"right"
 
 
+@needs_recent_tfds
 def test_resources_and_nesting_come_back_as_from_stock(site, server):
     server.serve(URL, RIGHT)
     server.serve("https://data.test/odd", zip_of({"a.txt": b"odd"}))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import BLOBS, TWO_SPLITS, Run, assert_same_as_stock, files_of, records
+from tests.versions import needs_recent_tfds
 
 COUNTING = "for n in range(300): yield n, {'n': n}"
 FORMS = {
@@ -74,7 +75,11 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+# An older stock has no ShardBasedBuilder, and takes an unshuffled split's text keys for its order.
+_RECENT = ("own shards", "unshuffled text", "parallel, lazy and unshuffled")
+
+
+@pytest.mark.parametrize("form", [pytest.param(it, marks=[needs_recent_tfds] * (it in _RECENT)) for it in FORMS])
 def test_a_form_of_builder_gives_stocks_dataset(toy, form):
     toy.define(**FORMS[form]).run()
     assert_same_as_stock(toy.version, toy.stock())

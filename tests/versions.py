@@ -1,0 +1,11 @@
+"""What the TFDS of an older environment lacks."""
+
+import inspect
+
+import pytest
+import tensorflow_datasets as tfds
+
+HAS_OPTIONAL = "optional" in inspect.signature(tfds.features.Scalar).parameters
+needs_recent_tfds = pytest.mark.skipif(
+    tuple(map(int, tfds.__version__.split("+")[0].split(".")[:3])) < (4, 9, 8), reason="stock TFDS is older than 4.9.8"
+)
