@@ -95,6 +95,7 @@ KINDS = {
 
 class EveryKind(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
+    code_path = tfds.core.Path(__file__)  # An older TFDS fails to find it in a namespace package.
 
     def _info(self):
         features = f.FeaturesDict({name: feature for name, (feature, _) in KINDS.items()})

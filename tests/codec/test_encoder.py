@@ -29,7 +29,19 @@ def test_bytes_are_protobufs_own_with_sorted_fields():
     assert Encoder(features).encode(example) == stock.SerializeToString(deterministic=True)
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        np.bool_,
+        np.int8,
+        np.uint8,
+        np.int16,
+        np.int32,
+        np.uint32,
+        np.int64,
+        pytest.param(np.uint64, marks=needs_recent_tfds),
+    ],
+)
 def test_long_integer_tensors(dtype):
     rng = np.random.default_rng(0)
     arrays = [random_array((size,), dtype, rng) for size in (0, 30, 65_506, 0, 70_000, 1, *[40] * 60)]
