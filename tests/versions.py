@@ -6,6 +6,5 @@ import pytest
 import tensorflow_datasets as tfds
 
 HAS_OPTIONAL = "optional" in inspect.signature(tfds.features.Scalar).parameters
-needs_recent_tfds = pytest.mark.skipif(
-    tuple(map(int, tfds.__version__.split("+")[0].split(".")[:3])) < (4, 9, 8), reason="stock TFDS is older than 4.9.8"
-)
+IS_RECENT = tuple(map(int, tfds.__version__.split("+")[0].split(".")[:3])) >= (4, 9, 8)
+needs_recent_tfds = pytest.mark.skipif(not IS_RECENT, reason="stock TFDS is older than 4.9.8")

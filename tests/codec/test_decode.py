@@ -19,7 +19,7 @@ from shardwriter.errors import UsageError
 from shardwriter.read.dataset import open_dataset
 from shardwriter.read.examples import ExampleReader
 from tests.read.judge import assert_batch_of, assert_same, plain, stock_examples
-from tests.versions import HAS_OPTIONAL
+from tests.versions import HAS_OPTIONAL, IS_RECENT
 
 random = np.random.default_rng(0)
 
@@ -48,7 +48,7 @@ STEP = {"seen": {"image": f.Image(shape=(4, 4, 3))}, "reward": np.float32, "word
 KINDS = {
     **{f"one_{t.__name__}": (t, lambda n, t=t: noise(1, dtype=t)[0]) for t in NUMBERS},
     **{f"some_{t.__name__}": (tensor((None, 2), t), lambda n, t=t: noise(n, 2, dtype=t)) for t in NUMBERS},
-    "largest": (np.uint64, lambda n: np.uint64(2**64 - 1)),
+    "largest": (np.uint64, lambda n: np.uint64(2**64 - 1 if IS_RECENT else 2**63 - 1)),
     "flag": (np.bool_, lambda n: n % 2 == 0),
     "flags": (tensor((2,), np.bool_), lambda n: [True, False]),
     "scalar": (f.Scalar(np.int32), lambda n: -n),
