@@ -48,7 +48,7 @@ STEP = {"seen": {"image": f.Image(shape=(4, 4, 3))}, "reward": np.float32, "word
 KINDS = {
     **{f"one_{t.__name__}": (t, lambda n, t=t: noise(1, dtype=t)[0]) for t in NUMBERS},
     **{f"some_{t.__name__}": (tensor((None, 2), t), lambda n, t=t: noise(n, 2, dtype=t)) for t in NUMBERS},
-    "largest": (np.uint64, lambda n: np.uint64(2**64 - 1 if IS_RECENT else 2**63 - 1)),
+    "largest": (np.uint64, lambda n: np.uint64(2**64 - 1)),
     "flag": (np.bool_, lambda n: n % 2 == 0),
     "flags": (tensor((2,), np.bool_), lambda n: [True, False]),
     "scalar": (f.Scalar(np.int32), lambda n: -n),
@@ -91,6 +91,9 @@ KINDS = {
     ),
     "nested_steps": (f.Dataset({"inner": f.Dataset(np.int64)}), lambda n: [{"inner": range(t)} for t in range(n)]),
 }
+
+if not IS_RECENT:  # Stock refuses a uint64 from 2^63 on.
+    KINDS = {name: kind for name, kind in KINDS.items() if "uint64" not in name and name != "largest"}
 
 
 class EveryKind(tfds.core.GeneratorBasedBuilder):
