@@ -93,7 +93,7 @@ KINDS = {
 }
 
 if not IS_RECENT:  # Stock refuses a uint64 from 2^63 on.
-    KINDS = {name: kind for name, kind in KINDS.items() if "uint64" not in name and name != "largest"}
+    KINDS = {name: kind for name, kind in KINDS.items() if "uint64" not in repr(kind[0])}
 
 
 class EveryKind(tfds.core.GeneratorBasedBuilder):
