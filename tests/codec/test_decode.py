@@ -138,6 +138,7 @@ def test_every_kind_reads_by_column_as_it_does_by_row(folder, decode):
 
 def test_undecoded_values_are_those_of_skip_decoding(folder):
     fields = ["image", "images", "video", "zipped", "open_sizes", "stereo_file", "text", "some_int8"]
+    fields = [name for name in fields if name in KINDS]
     theirs = stock_examples(folder, decoders={name: tfds.decode.SkipDecoding() for name in fields})
     ours = open_dataset(folder, fields=fields, decode=False)
     assert_same(list(ours), [{name: example[name] for name in fields} for example in theirs])
