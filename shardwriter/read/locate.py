@@ -18,7 +18,7 @@ from shardwriter.storage.object_store import switch
 
 PathArgument = str | os.PathLike[str]
 
-_VERSION = re.compile(r"\d+\.\d+\.\d+")
+VERSION_NAME = re.compile(r"\d+\.\d+\.\d+")
 _NAME = re.compile(r"(?P<name>[A-Za-z]\w*)(?:/(?P<config>[\w+.-]+))?(?::(?P<version>[\d*]+\.[\d*]+\.[\d*]+))?")
 _BUILD = re.compile(r"[0-9a-f]{16}|tfds-[0-9a-f]{11}")
 # Downloads, hidden folders, and the folders that hold unfinished and replaced builds, and recipes.
@@ -102,7 +102,7 @@ def _subfolders(folder: Storage) -> list[Storage]:
 
 
 def _is_version_folder(folder: Storage) -> bool:
-    if not _VERSION.fullmatch(folder.name):
+    if not VERSION_NAME.fullmatch(folder.name):
         return False
     if _has_info(folder):
         return True
@@ -110,7 +110,7 @@ def _is_version_folder(folder: Storage) -> bool:
         # Shards without metadata are not a dataset yet. But one that is being replaced must not be passed over.
         return folder.with_suffix_added(switch.SUFFIX).is_file()
     # On a disk they are a damaged dataset. A config may be named like a version too, but has versions below it.
-    return folder.is_dir() and not any(_VERSION.fullmatch(each.name) for each in _subfolders(folder))
+    return folder.is_dir() and not any(VERSION_NAME.fullmatch(each.name) for each in _subfolders(folder))
 
 
 def _version_folders(folder: Storage, seen: set[Storage]) -> Iterator[Storage]:

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from shardwriter.format.journal import Journal
 from shardwriter.options import local_data_dir
+from shardwriter.read.locate import VERSION_NAME
 from shardwriter.storage import kept
 from shardwriter.storage.backends import store_at
 from shardwriter.storage.cache import cache_at, user_cache_dir
@@ -24,7 +25,6 @@ from shardwriter.storage.object_store.storage import ObjectStorage
 from shardwriter.storage.store import PRIVATE_SUFFIX
 
 Kind = Literal["work", "cache", "uploads", "kept"]
-_VERSION = re.compile(r"\d+\.\d+\.\d+")
 _WORK_ELSEWHERE = re.compile(r"shardwriter-.+-[0-9a-f]{12}")
 # All that a run puts in a work folder. Whatever else lies there is the user's.
 _IN_WORK = re.compile(r"staged|scratch|replaced|outgoing|uploads|built\.json|(renamed-)?probe|in-use-[0-9a-f]{12}")
@@ -44,9 +44,9 @@ def leftovers_in(root: Storage, keep: int | None) -> Iterator[Found]:
     for folder in _folders(root):
         version, _, suffix = folder.name.rpartition(".")
         place = folder.parent / version
-        if _VERSION.fullmatch(version) and f".{suffix}" == kept.SUFFIX:
+        if VERSION_NAME.fullmatch(version) and f".{suffix}" == kept.SUFFIX:
             yield from _kept_builds(place, keep)
-        elif not root.remote and _VERSION.fullmatch(version) and suffix == "work":
+        elif not root.remote and VERSION_NAME.fullmatch(version) and suffix == "work":
             yield from _work(Path(str(folder)), Path(f"{place}.lock"))
         elif not root.remote and _WORK_ELSEWHERE.fullmatch(folder.name):
             yield from _work_elsewhere(Path(str(folder)))
@@ -59,12 +59,12 @@ def leftovers_in(root: Storage, keep: int | None) -> Iterator[Found]:
 
 
 def _folders(root: Storage, depth: int = 0) -> Iterator[Storage]:
-    if _VERSION.fullmatch(root.name) and not depth:
+    if VERSION_NAME.fullmatch(root.name) and not depth:
         yield from (root.with_suffix_added(suffix) for suffix in (kept.SUFFIX, ".work"))
     for folder in root.subfolders() if root.remote or os.access(str(root), os.R_OK | os.X_OK) else ():
         if folder.remote or not os.path.islink(str(folder)):
             yield folder
-            is_ours = _VERSION.match(folder.name) and "." in folder.name.split(".", 2)[2]
+            is_ours = VERSION_NAME.match(folder.name) and "." in folder.name.split(".", 2)[2]
             if folder.name != "downloads" and not is_ours and not _WORK_ELSEWHERE.fullmatch(folder.name):
                 yield from _folders(folder, depth + 1)
 
@@ -142,9 +142,9 @@ def _is_busy(place: Storage) -> str | None:
 
 def _uploads(root: ObjectStorage) -> Iterator[Found]:
     sizes = collections.Counter[ObjectStorage]()
-    for folder, size in (root.parent if _VERSION.fullmatch(root.name) else root).open_uploads():
+    for folder, size in (root.parent if VERSION_NAME.fullmatch(root.name) else root).open_uploads():
         place = folder.at(folder.key.removesuffix(PRIVATE_SUFFIX))
-        if _VERSION.fullmatch(place.name) and f"{place}/".startswith(f"{root}/"):
+        if VERSION_NAME.fullmatch(place.name) and f"{place}/".startswith(f"{root}/"):
             sizes[place] += size
     for place, size in sizes.items():
         delete = functools.partial(_under_lock, place, lambda store: store.discard_work())
