@@ -122,8 +122,8 @@ def factory_for(dataset: Any, arguments: Mapping[str, Any]) -> LocatedFactory:
 
 
 def _joined(named: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    for name in named.keys() & given.keys():
-        raise UsageError(f"The dataset's name and builder_kwargs both give the {name}. Leave one out.")
+    if twice := named.keys() & given.keys():
+        raise UsageError(f"The dataset's name and builder_kwargs both give the {min(twice)}. Leave one out.")
     return {**named, **given}
 
 

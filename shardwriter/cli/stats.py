@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from shardwriter.read.statistics.dataset import Statistics
     from shardwriter.read.statistics.fields import FieldStatistics
 
-_MOST_ROWS = 32
+_MAX_ROWS = 32
 
 
 @click.command("stats", short_help="Count classes, and measure every field.")
@@ -55,6 +55,6 @@ def _tables(field: "FieldStatistics") -> Iterator[str]:
 
 
 def _some(rows: list[Any]) -> Iterator[str]:
-    yield from aligned(rows[:_MOST_ROWS], text_columns=1)
-    if rows[_MOST_ROWS:]:
-        yield f"and {len(rows) - _MOST_ROWS:,} more, which --json gives"
+    yield from aligned(rows[:_MAX_ROWS], text_columns=1)
+    if rows[_MAX_ROWS:]:
+        yield f"and {len(rows) - _MAX_ROWS:,} more, which --json gives"

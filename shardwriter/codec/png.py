@@ -14,11 +14,18 @@ def encode_pngs(images: NDArray[Any]) -> list[bytes]:
         return list(map(_by_libpng, images))
     samples = np.ascontiguousarray(images, images.dtype.newbyteorder(">")).view(np.uint8)
     _, height, width, channels = images.shape
-    files = native.core.encode_pngs(samples, height, width, channels, 8 * images.itemsize)
+    files = native.core.encode_pngs(samples, height, width, channels, 8 * images.itemsize, _by_libdeflate)
     return [file or _by_libpng(images[number]) for number, file in enumerate(files)]
+
+
+def _by_libdeflate(lines: bytes) -> bytes:
+    import imagecodecs
+
+    return bytes(imagecodecs.deflate_encode(lines, 6))
 
 
 def _by_libpng(image: NDArray[Any]) -> bytes:
     import imagecodecs
 
-    return bytes(imagecodecs.png_encode(np.ascontiguousarray(image, image.dtype.newbyteorder("="))))
+    # A copy, since NumPy calls `depth[:, :, None]` contiguous, and imagecodecs refuses its last stride of 0.
+    return bytes(imagecodecs.png_encode(np.array(image, image.dtype.newbyteorder("="), order="C")))

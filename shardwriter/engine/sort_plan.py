@@ -29,7 +29,7 @@ SLACK = 1.1  # Ranges differ a little in size.
 _SMALL_RANGE = 4 * MIB
 _LARGE_RANGE = 256 * MIB
 _MAX_RANGES_BY_SIZE = 1024
-_APPENDABLE_SHARD, _LARGEST_SHARD, _MOST_SMALL_SHARDS = 128 * MIB, 1024 * MIB, 1024  # About what TFDS's rule gives.
+_APPENDABLE_SHARD, _LARGEST_SHARD, _MAX_SMALL_SHARDS = 128 * MIB, 1024 * MIB, 1024  # About what TFDS's rule gives.
 
 RecordsWithin = Callable[[Sequence[int]], list[int]]  # For each size, how many of the first records fit in it.
 
@@ -104,7 +104,7 @@ def shard_starts(count: int, size: int, options: Options) -> list[int]:
 def appendable_shard_starts(count: int, size: int, options: Options, records_within: RecordsWithin) -> list[int]:
     """A cut at each multiple of one size, so that records which are added at the end move none of them."""
     step = _APPENDABLE_SHARD
-    while step < _LARGEST_SHARD and size > step * _MOST_SMALL_SHARDS:
+    while step < _LARGEST_SHARD and size > step * _MAX_SMALL_SHARDS:
         step *= 2
     step = min(step, (options.max_shard_size_mb or step) * MIB)
     return sorted({0, *records_within(range(step, size, step)), count})

@@ -166,5 +166,6 @@ PyObject *read_large_records(PyObject *module, PyObject *arguments);
 PyObject *rank_keys(PyObject *module, PyObject *arguments);
 PyObject *parse_columns(PyObject *module, PyObject *arguments);
 PyObject *encode_pngs(PyObject *module, PyObject *arguments);
+PyObject *unfilter_png(PyObject *module, PyObject *arguments);
 
 #endif

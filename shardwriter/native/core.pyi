@@ -1,6 +1,6 @@
 """Offsets, bounds and starts are contiguous int64 arrays. Each function checks them, and raises ValueError."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 _Buffer = Any  # anything that has the buffer protocol
@@ -51,5 +51,13 @@ def parse_columns(
     Values are int64, float32, or for byte strings their start and end in `data`.
     """
 
-def encode_pngs(pixels: _Buffer, height: int, width: int, channels: int, depth: int, /) -> list[bytes | None]:
-    """A file for each image, whose samples are big-endian. None for one that a search for repeats would shrink."""
+def encode_pngs(
+    pixels: _Buffer, height: int, width: int, channels: int, depth: int, deflate: Callable[[bytes], bytes], /
+) -> list[bytes | None]:
+    """A file for each image, whose samples are big-endian. None for one that a search for repeats would shrink.
+
+    `deflate` makes the zlib stream of a smooth 16-bit image.
+    """
+
+def unfilter_png(lines: _Buffer, row_bytes: int, pixel_bytes: int, /) -> bytearray:
+    """The samples of a PNG that is not interlaced, from its inflated lines."""

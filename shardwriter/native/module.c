@@ -72,6 +72,7 @@ static PyMethodDef functions[] = {
     {"rank_keys", rank_keys, METH_VARARGS, NULL},
     {"parse_columns", parse_columns, METH_VARARGS, NULL},
     {"encode_pngs", encode_pngs, METH_VARARGS, NULL},
+    {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

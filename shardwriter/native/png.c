@@ -1,11 +1,11 @@
 /* PNG files, by one filter for the whole image and a deflate that searches for no repeats.
  *
  * That is many times faster than libpng, and as small for photographs, drawings and masks. An image that a search would
- * shrink, such as text or tiles, is declined. What an image becomes depends on its own pixels only.
+ * shrink, such as text or tiles, is declined. Smooth 16-bit images, such as depth maps, are filtered here and then go to
+ * the caller's deflate. What an image becomes depends on its own pixels only.
  */
-#include "core.h"
+#include "png.h"
 
-enum { NONE, SUB, UP, AVERAGE, PAETH, FILTERS };
 enum {
     DRAWING_BYTES = 1024, /* Up to this size, filtering a grey image on black gains nothing. */
     MASK_RATIO = 100,     /* A grey image that shrinks this much is nearly all runs. */
@@ -19,6 +19,7 @@ enum {
 
 typedef struct {
     size_t height, row_bytes, pixel_bytes;
+    PyObject *searching_deflate; /* NULL unless the samples have 16 bits */
     uint8_t *lines; /* each row after its filter's number */
     uint8_t *black; /* a row of zeros */
     uint8_t *file;
@@ -39,16 +40,7 @@ static void filter_row(uint8_t *restrict out, const uint8_t *restrict row, const
         for (size_t x = step; x < size; x++) out[x] = (uint8_t)(row[x] - (row[x - step] + above[x]) / 2);
     } else {
         for (size_t x = 0; x < step; x++) out[x] = (uint8_t)(row[x] - above[x]);
-        /* Paeth, kept within 8 bits so that it vectorises well: the corner wins only in the middle third between the
-         * two neighbours, and otherwise the neighbour further from it does. */
-        for (size_t x = step; x < size; x++) {
-            uint8_t left = row[x - step], up = above[x], corner = above[x - step];
-            uint8_t low = left < up ? left : up, high = left < up ? up : left;
-            uint8_t raised = corner < low ? low : corner, middle = raised > high ? high : raised;
-            uint8_t to_low = (uint8_t)(middle - low), to_high = (uint8_t)(high - middle);
-            uint8_t nearest = to_low <= (uint8_t)(to_high >> 1) ? high : middle;
-            out[x] = (uint8_t)(row[x] - (to_high <= (uint8_t)(to_low >> 1) ? low : nearest));
-        }
+        for (size_t x = step; x < size; x++) out[x] = (uint8_t)(row[x] - paeth(row[x - step], above[x], above[x - step]));
     }
 }
 
@@ -183,20 +175,44 @@ static void put_head(uint8_t *file, size_t height, size_t width, size_t channels
     put_bytes(close_chunk(chunk, out) + 4, "IDAT", 4);
 }
 
-/* Returns the file's size, or 0 if the image is declined. */
+/* One Huffman code for high and low bytes wastes about two bits a sample, which matters if a sample takes under seven. */
+static bool is_smooth_and_deep(const Writer *writer, size_t size, size_t deflated) {
+    return writer->searching_deflate && 7 * size > 16 * deflated && size < FLAT_RATIO * deflated;
+}
+
+/* Returns the end of the zlib stream, or NULL with an exception. */
+static uint8_t *put_searched_stream(const Writer *writer, uint8_t *out, size_t size) {
+    PyObject *stream = PyObject_CallFunction(writer->searching_deflate, "y#", writer->lines, (Py_ssize_t)size);
+    if (!stream) return NULL;
+    bool fits = PyBytes_Check(stream) && (size_t)PyBytes_GET_SIZE(stream) <= deflate_bound(size);
+    if (!fits) PyErr_SetString(PyExc_ValueError, "the deflate gave no zlib stream");
+    out = fits ? put_bytes(out, PyBytes_AS_STRING(stream), (size_t)PyBytes_GET_SIZE(stream)) : NULL;
+    Py_DECREF(stream);
+    return out;
+}
+
+/* Returns the file's size, or 0 if the image is declined or an exception is set. */
 static size_t put_image(const Writer *writer, const uint8_t *image) {
     size_t size = writer->height * (writer->row_bytes + 1);
     Method method = choose_method(writer, image);
     uint32_t adler = filter_image(writer, image, method.filter);
     uint8_t *stream = put_bytes(writer->file + HEAD_BYTES, "\x78\x01", 2);
     uint8_t costs[256], *out = deflate_quickly(stream, writer->lines, size, method.with_runs, costs);
-    if (!is_small_enough(writer, size, (size_t)(out - stream), costs)) return 0;
-    out = close_chunk(writer->file + HEAD_BYTES - 8, put_big_endian(out, adler));
+    size_t deflated = (size_t)(out - stream);
+    if (is_smooth_and_deep(writer, size, deflated)) {
+        out = put_searched_stream(writer, writer->file + HEAD_BYTES, size);
+    } else {
+        out = is_small_enough(writer, size, deflated, costs) ? put_big_endian(out, adler) : NULL;
+    }
+    if (!out) return 0;
+    out = close_chunk(writer->file + HEAD_BYTES - 8, out);
     return (size_t)(close_chunk(out, put_bytes(out + 4, "IEND", 4)) - writer->file);
 }
 
-static PyObject *write_files(const Py_buffer *pixels, size_t height, size_t width, size_t channels, size_t depth) {
+static PyObject *write_files(const Py_buffer *pixels, size_t height, size_t width, size_t channels, size_t depth,
+                             PyObject *searching_deflate) {
     Writer writer = {.height = height, .pixel_bytes = channels * depth / 8, .row_bytes = width * channels * depth / 8};
+    if (depth == 16) writer.searching_deflate = searching_deflate;
     size_t image_bytes = height * writer.row_bytes, size = image_bytes + height;
     if ((size_t)pixels->len % image_bytes) return PyErr_Format(PyExc_ValueError, "the pixels are no whole images");
     bool is_too_large = size > MAX_LINES_BYTES;
@@ -214,7 +230,9 @@ static PyObject *write_files(const Py_buffer *pixels, size_t height, size_t widt
     }
     for (Py_ssize_t i = 0; files && i < PyList_GET_SIZE(files); i++) {
         size_t written = is_too_large ? 0 : put_image(&writer, (const uint8_t *)pixels->buf + (size_t)i * image_bytes);
-        PyObject *file = written ? PyBytes_FromStringAndSize((char *)writer.file, (Py_ssize_t)written) : Py_NewRef(Py_None);
+        PyObject *file = NULL;
+        if (written) file = PyBytes_FromStringAndSize((char *)writer.file, (Py_ssize_t)written);
+        else if (!PyErr_Occurred()) file = Py_NewRef(Py_None);
         if (file) PyList_SET_ITEM(files, i, file);
         else Py_CLEAR(files);
     }
@@ -228,10 +246,11 @@ PyObject *encode_pngs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     enum { MAX_SIDE = 1000000 };
     Py_buffer pixels;
     int height, width, channels, depth;
-    if (!PyArg_ParseTuple(arguments, "y*iiii", &pixels, &height, &width, &channels, &depth)) return NULL;
+    PyObject *deflate;
+    if (!PyArg_ParseTuple(arguments, "y*iiiiO", &pixels, &height, &width, &channels, &depth, &deflate)) return NULL;
     bool has_sound_sides = 0 < height && height <= MAX_SIDE && 0 < width && width <= MAX_SIDE;
     PyObject *files = has_sound_sides && 1 <= channels && channels <= 4 && (depth == 8 || depth == 16)
-                          ? write_files(&pixels, (size_t)height, (size_t)width, (size_t)channels, (size_t)depth)
+                          ? write_files(&pixels, (size_t)height, (size_t)width, (size_t)channels, (size_t)depth, deflate)
                           : PyErr_Format(PyExc_ValueError, "no PNG has this shape");
     PyBuffer_Release(&pixels);
     return files;

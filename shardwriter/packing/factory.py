@@ -22,7 +22,7 @@ from shardwriter.writing.split_names import require_split_name
 from shardwriter.writing.values import files
 from shardwriter.writing.values.files import File
 
-_MOST_QUESTIONS = 20
+_MAX_QUESTIONS = 20
 
 
 class PackFactory(OwnDatasetFactory):
@@ -111,6 +111,6 @@ def _asking(questions: list[str]) -> BuildError:
     distinct = list(dict.fromkeys(questions))
     if len(distinct) == 1:
         return BuildError(distinct[0])
-    more = [f"And {len(distinct) - _MOST_QUESTIONS:,} more."] if len(distinct) > _MOST_QUESTIONS else []
-    listed = [f"- {question}" for question in distinct[:_MOST_QUESTIONS]]
+    more = [f"And {len(distinct) - _MAX_QUESTIONS:,} more."] if len(distinct) > _MAX_QUESTIONS else []
+    listed = [f"- {question}" for question in distinct[:_MAX_QUESTIONS]]
     return BuildError("\n".join(["The source can be read in more than one way:", *listed, *more]))

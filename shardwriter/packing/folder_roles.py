@@ -92,7 +92,8 @@ def _doubt_about(names: Collection[str], level: int, is_flat: bool) -> str | Non
     is_vehicle = [name.lower() for name in plain] == [TRAIN] and is_flat and others and "" not in others
     if plain and not (is_vehicle and not any(_LIKE_SPLITS.fullmatch(name.lower()) for name in others)):
         other = next((name for name in [*others, *named] if name not in plain), "")
-        return f"{plain[0]} is named like a split, and {other or 'some files lie outside it'}{' is not' * bool(other)}"
+        contrast = f"{other} is not" if other else "some files lie outside it"
+        return f"{plain[0]} is named like a split, and {contrast}"
     are_paired = len(set(map(_pattern, named))) < len(named)
     if len({split for name in named for split in split_words(name)}) > 1 and (are_paired or not (others or level)):
         return f"{' and '.join(named[:4])} may be splits or classes"

@@ -249,8 +249,9 @@ class Packer(abc.ABC):
         from shardwriter.packing.classes import in_class_order, lookalikes, spellings
 
         found, labels = set[str]().union(*by_split.values()), self.settings.labels
-        for text, are_apart in () if labels else lookalikes(by_split):
-            (self.warnings if are_apart else self.questions).append(text)
+        if not labels:
+            for text, are_apart in lookalikes(by_split):
+                (self.warnings if are_apart else self.questions).append(text)
         self.classes = labels or in_class_order(found)
         return spellings(found, labels)
 

@@ -57,11 +57,12 @@ def require_like_last_build(store: Store, old: Published, new: Published) -> Non
             found += _emptied_classes(published, staged, new)
     if found:
         is_here = all(shard in staged for split in new.splits.values() for shard in split.shards)
-        look = f"\nTo see more: {shlex.join(['shardwriter', 'diff', str(store.folder), str(store.staged)])}" * is_here
+        command = shlex.join(["shardwriter", "diff", str(store.folder), str(store.staged)])
+        look = f"\nTo see more: {command}" if is_here else ""
         raise NotPublished(
             "The new build is not published, since with the same code and options:\n"
             + "".join(f"- {line}\n" for line in found)
-            + f"{store.folder} stands as it was. If an input is missing or wrong, mend it and run again. If this is "
+            + f"{store.folder} stands as it was. If an input is missing or wrong, fix it and run again. If this is "
             f"meant, add --accept-changes, which publishes the finished work.{look}"
         )
 
@@ -103,7 +104,9 @@ def _without_examples(folder: Folder, classes: Mapping[str, set[int]]) -> dict[s
     """Reading ends once each class has been met, which in shuffled data is soon."""
     left, metadata = {name: set(numbers) for name, numbers in classes.items() if numbers}, read_metadata(folder)
     for split in metadata.splits.values():
-        for record in first_records(folder, metadata, split, split.examples) if left else ():
+        if not left:
+            break
+        for record in first_records(folder, metadata, split, split.examples):
             lists = parse_lists(record)
             for name in list(left):
                 left[name].difference_update(lists[name].int64_list.value)

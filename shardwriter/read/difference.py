@@ -1,12 +1,9 @@
 """`shardwriter.diff`."""
 
 import collections
-import contextlib
-import functools
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -22,13 +19,11 @@ from shardwriter.read.passes import Chunks, map_records
 from shardwriter.read.records import one_by_one
 from shardwriter.read.selection import Selection
 from shardwriter.runtime.budget import Budget
+from shardwriter.sort.partitions import Partitions
 from shardwriter.storage.cache import cache_at
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.kept import kept_builds, version_folder
 from shardwriter.units import parse_size
-
-_HASHES_IN_MEMORY = 1 << 21
-_MOST_FILES = 256
 
 
 @dataclass(frozen=True)
@@ -75,16 +70,16 @@ def diff(
             raise UsageError(f"{new.path} keeps no earlier build. Give a second dataset, or build with --keep N.")
     old = find_dataset(path, data_dir, cache, build)
     budget = Budget.here(None if memory is None else parse_size(memory), workers)
-    names = dict.fromkeys([*read_metadata(old).splits, *read_metadata(new).splits])
-    splits = {name: _compare(_selection(old, name), _selection(new, name), budget) for name in names}
+    were, are = _selections(old), _selections(new)
+    splits = {name: _compare(were.get(name), are.get(name), budget) for name in were | are}
     features = compare_features(read_features(old), read_features(new))
     same = features == FeatureChanges() and not any(each.added or each.removed for each in splits.values())
     return Difference(str(old.location), str(new.location), old.build, new.build, same, features, splits)
 
 
-def _selection(folder: Folder, split: str) -> Selection | None:
+def _selections(folder: Folder) -> dict[str, Selection]:
     metadata = read_metadata(folder)
-    return Selection(folder, metadata, split) if split in metadata.splits else None
+    return {split: Selection(folder, metadata, split) for split in metadata.splits}
 
 
 def _compare(old: Selection | None, new: Selection | None, budget: Budget) -> SplitDifference:
@@ -92,21 +87,24 @@ def _compare(old: Selection | None, new: Selection | None, budget: Budget) -> Sp
     if not (old and new):
         return SplitDifference(counts[0], counts[1], counts[1], counts[0])
     shared = collections.Counter(filter(None, _digests(old))) & collections.Counter(filter(None, _digests(new)))
-    parts, removed = min(sum(counts) // _HASHES_IN_MEMORY + 1, _MOST_FILES), 0
-    with contextlib.ExitStack() as stack:
-        files = [[stack.enter_context(tempfile.TemporaryFile()) for _ in range(parts)] for _ in range(2)]
-        for selection, its_files in zip((old, new), files, strict=True):
-            spans = _spans_but_for(selection, shared.copy())
-            map_records(selection, spans, _hashes, functools.partial(_deal, its_files), budget)
-        for was, now in zip(*files, strict=True):
-            hashes, times = np.unique(_loaded(was), return_counts=True)
-            others = np.sort(_loaded(now))
+    removed = 0
+    with Partitions(np.uint64, sum(counts)) as old_hashes, Partitions(np.uint64, sum(counts)) as new_hashes:
+        _hash_records(old, shared, old_hashes, budget)
+        _hash_records(new, shared, new_hashes, budget)
+        for was, now in zip(old_hashes, new_hashes, strict=True):
+            hashes, times = np.unique(was, return_counts=True)
+            others = np.sort(now)
             removed += int((times - (others.searchsorted(hashes, "right") - others.searchsorted(hashes))).clip(0).sum())
     return SplitDifference(counts[0], counts[1], counts[1] - counts[0] + removed, removed)
 
 
 def _digests(selection: Selection) -> list[str | None]:
     return [selection.folder.digests.get(shard) for shard, *_ in selection.shards()]
+
+
+def _hash_records(selection: Selection, shared: "collections.Counter[Any]", into: Partitions, budget: Budget) -> None:
+    spans = _spans_but_for(selection, shared.copy())
+    map_records(selection, spans, _hashes, lambda hashes: into.add(hashes, hashes), budget)
 
 
 def _spans_but_for(selection: Selection, shared: "collections.Counter[Any]") -> list[range]:
@@ -123,14 +121,3 @@ def _hashes(chunks: Chunks) -> NDArray[np.uint64]:
     """Of the fields in order of name, since stock TFDS writes them in any."""
     records: Iterator[Any] = (record for chunk in chunks for record in one_by_one(chunk))
     return np.fromiter((xxhash.xxh3_64_intdigest(join_record(split_record(each))) for each in records), np.uint64)
-
-
-def _deal(files: Sequence[IO[bytes]], hashes: NDArray[np.uint64]) -> None:
-    owners = hashes % np.uint64(len(files))
-    for number, file in enumerate(files):
-        file.write(hashes[owners == number].tobytes())
-
-
-def _loaded(file: IO[bytes]) -> NDArray[np.uint64]:
-    file.seek(0)
-    return np.frombuffer(file.read(), np.uint64)

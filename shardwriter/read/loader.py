@@ -26,7 +26,7 @@ def loader(stream: Stream, num_workers: int = 0, **options: Any) -> "Loader":
     """
     if not isinstance(stream, Stream):
         raise UsageError(f"loader takes what shardwriter.stream or shardwriter.mix returns, not {stream!r}.")
-    for name in options.keys() & _THE_STREAMS:
+    if name := min(options.keys() & _THE_STREAMS, default=None):
         raise UsageError(f"loader takes no {name}. Give {_THE_STREAMS[name]} to shardwriter.stream instead.")
     if not options.get("in_order", True):
         raise UsageError("With in_order=False a saved position would be wrong. Leave it out.")

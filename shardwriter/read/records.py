@@ -143,6 +143,9 @@ class Records(ABC):
         """`total` bytes will be read, shuffled within `window` bytes. False if each record then costs a request."""
         return True
 
+    def expect_repeats(self) -> None:  # noqa: B027
+        """Say that the readers of this machine will each want the same records, at about the same time."""
+
     @abstractmethod
     def place(self, number: int) -> str: ...
 

@@ -73,6 +73,9 @@ class RemoteRecords(TFRecords):
             self.max_ahead = window  # A reader that ran further ahead would evict what the others still need.
         return bool(self._piece_bytes)
 
+    def expect_repeats(self) -> None:
+        self._piece_bytes = self._piece_bytes or 1  # Each record is a piece, so the cache need hold only the latest.
+
     def _fetch_sorted(self, numbers: Numbers) -> list[Fetched]:
         pool, shards = _pool(os.getpid()), self._shards_of(numbers)
         groups: list[list[Fetched] | Future[list[Fetched]]] = []

@@ -38,6 +38,10 @@ class Selection:
         answers = [records.expect(self.bytes, window_bytes) for records in self._records.values()]
         return all(answers)
 
+    def expect_repeats(self) -> None:
+        for records in self._records.values():
+            records.expect_repeats()
+
     def max_ahead(self, readers: int) -> float:
         """The stored bytes by which each of this many readers may run ahead."""
         return min((each.max_ahead / readers for each in self._records.values() if each.max_ahead), default=math.inf)

@@ -128,7 +128,10 @@ def open_source(arguments: StreamArguments, build: str | None) -> StreamSource:
         raise UsageError(f"0 examples of {arguments.split} don't fill a batch. Choose another split, slice or offset.")
     order = Order(count, arguments.seed, 0, arguments.shuffle, arguments.window)
     if isinstance(reader, View):
-        return StreamSource(arguments, reader, order, ViewOrder.of(reader, arguments.offset, order))
+        view_order = ViewOrder.of(reader, arguments.offset, order)
+        if view_order.firsts is not None:
+            selection.expect_repeats()
+        return StreamSource(arguments, reader, order, view_order)
     record_bytes = max(1, selection.bytes // selection.count)
     if not selection.expect(arguments.window) and arguments.shuffle and record_bytes < _WORTH_A_REQUEST:
         warnings.warn(

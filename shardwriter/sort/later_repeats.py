@@ -1,11 +1,9 @@
 """Dropping repeated keys from a split that is sorted by position, and so never brings equal keys together.
 
-Hashes of the keys are dealt into files that each fit in memory. The ranks to drop end in one sorted table on disk.
+Hashes of the keys do that. The ranks to drop end in one sorted table on disk.
 """
 
 import bisect
-import contextlib
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,27 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.format import durable
+from shardwriter.sort.partitions import Partitions
 
 KEYED = np.dtype([("hash", "<u8", 2), ("rank", "<i8")])
 _NAME = "repeats"  # Pairs of int64: a dropped record's rank, and that of the first with its key.
 _PAIR = np.dtype([("rank", "<i8"), ("first", "<i8")])
-_ROWS_IN_MEMORY = 1 << 19
-_MOST_FILES = 512
 
 
 def find_repeats(folder: Path, keyed: Iterable[bytes], count: int) -> None:
     """`keyed` has a row for each of `count` records."""
-    parts = min(count // _ROWS_IN_MEMORY + 1, _MOST_FILES)
-    with contextlib.ExitStack() as stack, durable.drafting(folder / _NAME) as draft:
-        files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(parts)]
+    with Partitions(KEYED, count, folder) as partitions, durable.drafting(folder / _NAME) as draft:
         for rows in (np.frombuffer(each, KEYED) for each in keyed):
-            owners = rows["hash"][:, 0] % np.uint64(parts)
-            for owner in np.unique(owners).tolist():
-                files[owner].write(rows[owners == owner].tobytes())
+            partitions.add(rows, rows["hash"][:, 0])
         with draft.open("wb") as table:
-            for file in files:
-                file.seek(0)
-                table.write(_repeats_in(np.frombuffer(file.read(), KEYED)).tobytes())
+            table.writelines(_repeats_in(rows).tobytes() for rows in partitions)
         if draft.stat().st_size:
             (mapped := np.memmap(draft, _PAIR, "r+")).sort(order="rank")
             mapped.flush()

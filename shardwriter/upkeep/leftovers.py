@@ -61,7 +61,9 @@ def leftovers_in(root: Storage, keep: int | None) -> Iterator[Found]:
 def _folders(root: Storage, depth: int = 0) -> Iterator[Storage]:
     if VERSION_NAME.fullmatch(root.name) and not depth:
         yield from (root.with_suffix_added(suffix) for suffix in (kept.SUFFIX, ".work"))
-    for folder in root.subfolders() if root.remote or os.access(str(root), os.R_OK | os.X_OK) else ():
+    if not root.remote and not os.access(str(root), os.R_OK | os.X_OK):
+        return
+    for folder in root.subfolders():
         if folder.remote or not os.path.islink(str(folder)):
             yield folder
             is_ours = VERSION_NAME.match(folder.name) and "." in folder.name.split(".", 2)[2]

@@ -29,7 +29,7 @@ from shardwriter.writing.values.kinds import Mixed, Nothing, Unstorable, ValueTy
 from shardwriter.writing.values.observe import Observer
 
 _WIDENINGS_BEFORE_A_FULL_LOOK = 3
-_MOST_LISTED = 200_000  # Each is looked at once more, on one core.
+_MAX_LISTED = 200_000  # Each is looked at once more, on one core.
 _REMEDY = "Make the function give one type there, or declare features=."
 
 Convert = Callable[[Any], Any]
@@ -80,8 +80,8 @@ class FunctionFactory(OwnDatasetFactory):
         return digest_values(code, self._functions, types, self._settings())
 
     def list_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> Iterable[Input] | None:
-        most = _MOST_LISTED if options.if_changed else _MOST_LISTED // 10
-        if sum(map(len, self.inputs.values())) > most or not all(each.may_be_listed for each in self.inputs.values()):
+        limit = _MAX_LISTED if options.if_changed else _MAX_LISTED // 10
+        if sum(map(len, self.inputs.values())) > limit or not all(each.may_be_listed for each in self.inputs.values()):
             return None
         fingerprinter = Fingerprinter(NamedFiles(leave_out, remote=options.if_changed))
         return (each for items in self.inputs.values() for each in items.listed(fingerprinter))

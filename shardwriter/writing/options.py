@@ -17,6 +17,6 @@ BUILD_OPTIONS = (
 def own_dataset_options(given: Mapping[str, Any], **own: Any) -> Options:
     """`own` are the options that the caller's signature has for itself."""
     options = parse_options({**given, **own})
-    for name in given.keys() - set(BUILD_OPTIONS):
+    if name := min(given.keys() - set(BUILD_OPTIONS), default=None):
         raise UsageError(f"The option {name!r} is not for this function. Leave it out.")
     return options

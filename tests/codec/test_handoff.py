@@ -202,7 +202,7 @@ def test_a_builder_that_deletes_each_old_file_it_has_yielded(way, tmp_path):
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ESTALE, "stale"), OSError(errno.EIO, "I/O"), TimeoutError()])
-def test_a_passing_fault_of_a_disk_is_no_bad_example(encode_all, error):
+def test_a_transient_fault_of_a_disk_is_no_bad_example(encode_all, error):
     class Failing(io.BytesIO):
         def read(self):
             raise error

@@ -15,6 +15,8 @@ import tensorflow_datasets as tfds
 from PIL import Image, ImageDraw, ImageFile
 
 from benchmarks.catalog_encoding import check_parity, content
+from shardwriter import native
+from shardwriter.codec.decode.png import decode_plain_png
 from shardwriter.codec.encoder import Encoder
 from shardwriter.codec.handoff import Batcher
 from shardwriter.codec.png import encode_pngs
@@ -45,9 +47,9 @@ def drawing(rng):
     return np.asarray(canvas.resize((28, 28), Image.Resampling.BOX))[:, :, None]
 
 
-def depth_map(rng):
+def depth_map(rng, noise=1):
     rows, columns = np.mgrid[:120, :160]
-    return (1000 + 7 * rows + 3 * columns + rng.normal(0, 1, rows.shape)).astype(np.uint16)[:, :, None]
+    return (1000 + 7 * rows + 3 * columns + rng.normal(0, noise, rows.shape)).astype(np.uint16)[:, :, None]
 
 
 KINDS = {
@@ -64,6 +66,11 @@ KINDS = {
     "label map": lambda rng: polygons(rng, 12),
     "drawing": drawing,
     "depth": depth_map,
+    "smooth depth": lambda rng: depth_map(rng, 0.3),
+    "rough depth": lambda rng: depth_map(rng, 3),
+    "noisy depth": lambda rng: depth_map(rng, 40),
+    "depth in steps": lambda rng: depth_map(rng, 2) // 8 * 8,
+    "instance map": lambda rng: polygons(rng, 12).astype(np.uint16) * 200,
 }
 
 
@@ -71,14 +78,33 @@ def check_pngs(images):
     files = encode_pngs(images)
     for image, file in zip(images, files, strict=True):
         np.testing.assert_array_equal(tf.io.decode_png(file, dtype=image.dtype), image)
-    allowed = 1.1 if images.itemsize == 1 else 1.25
-    assert sum(map(len, files)) <= allowed * sum(len(tf.io.encode_png(image).numpy()) for image in images)
+    assert sum(map(len, files)) <= 1.1 * sum(len(tf.io.encode_png(image).numpy()) for image in images)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_pngs_are_lossless_and_about_as_small_as_stock(kind):
     rng = np.random.default_rng(0)
     check_pngs(np.stack([KINDS[kind](rng) for _ in range(6)]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_an_image_with_an_added_axis_is_encoded(dtype):
+    label_map = polygons(np.random.default_rng(0), 12)[:, :, 0].astype(dtype)
+    (png,) = encode_pngs(label_map[None, :, :, None])
+    assert np.array_equal(tf.io.decode_png(png, dtype=dtype)[:, :, 0], label_map)
+
+
+@pytest.mark.skipif(not native.is_available, reason="needs the native core")
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_plain_pngs_decode_as_in_tensorflow(dtype, channels):
+    rng = np.random.default_rng(0)
+    image = np.dstack([photograph(rng), photograph(rng)])[:, :, :channels].astype(dtype) * (np.iinfo(dtype).max // 255)
+    png = tf.io.encode_png(image.astype(dtype)).numpy()
+    np.testing.assert_array_equal(decode_plain_png(png, np.dtype(dtype), channels), tf.io.decode_png(png, dtype=dtype))
+    flipped = png[:900] + bytes([png[900] ^ 1]) + png[901:]
+    for damaged in (flipped, png[:30], png[:-13], png[:20] + b"\x7f" + png[21:]):
+        assert decode_plain_png(damaged, np.dtype(dtype), channels) is None
 
 
 @pytest.mark.parametrize("channels", [1, 3])

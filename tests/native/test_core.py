@@ -164,10 +164,14 @@ def test_any_value_is_stored_as_it_is_or_left_to_python(name, value):
         assert left[0][1] is example
 
 
-def unfiltered(png, height, row_bytes, step):
-    """PNG's definition, a byte at a time."""
+def lines_in(png):
     assert struct.unpack(">I", png[-16:-12])[0] == zlib.crc32(png[37:-16])
-    lines, rows = zlib.decompress(png[41:-16]), [bytearray(step + row_bytes)]
+    return zlib.decompress(png[41:-16])
+
+
+def unfiltered(lines, height, row_bytes, step):
+    """PNG's definition, a byte at a time."""
+    rows = [bytearray(step + row_bytes)]
     for line in (lines[y * (row_bytes + 1) :][: row_bytes + 1] for y in range(height)):
         above, row = rows[-1], bytearray(step)
         for x, residue in enumerate(line[1:]):
@@ -184,15 +188,29 @@ def test_a_png_holds_its_pixels(height, width, channels, depth, seed):
     rng, step = np.random.default_rng(seed), channels * depth // 8
     steps = rng.geometric(rng.choice([0.01, 0.5, 0.99]), (height, width, step)) - 1
     pixels = (steps.cumsum(rng.integers(3)) * (rng.random((height, 1, 1)) < rng.choice([0.1, 1]))).astype(np.uint8)
-    (png,) = native.core.encode_pngs(pixels.tobytes(), height, width, channels, depth)
-    assert png is None or unfiltered(png, height, width * step, step) == pixels.tobytes()
+    (png,) = native.core.encode_pngs(pixels.tobytes(), height, width, channels, depth, zlib.compress)
+    assert png is None or unfiltered(lines_in(png), height, width * step, step) == pixels.tobytes()
+
+
+@many
+@given(st.integers(1, 12), st.integers(1, 20), st.integers(1, 8), st.integers(0, 2**32))
+def test_every_filter_is_undone(height, width, step, seed):
+    rng = np.random.default_rng(seed)
+    lines = rng.integers(0, rng.choice([3, 256]), (height, 1 + width * step), np.uint8)
+    lines[:, 0] = rng.integers(0, 5, height)
+    wanted = unfiltered(lines.tobytes(), height, width * step, step)
+    assert native.core.unfilter_png(lines.tobytes(), width * step, step) == wanted
+    lines[-1, 0] = 5
+    for damaged in (lines.tobytes(), lines.tobytes()[:-1]):
+        with pytest.raises(ValueError, match="line"):
+            native.core.unfilter_png(damaged, width * step, step)
 
 
 def test_a_png_of_many_blocks_whose_rarest_bytes_would_need_long_codes():
     pixels = np.random.default_rng(0).geometric(0.45, (300, 500)).cumsum(1).astype(np.uint8)
     for image in (pixels, np.random.default_rng(0).integers(0, 256, pixels.shape, np.uint8)):
-        (png,) = native.core.encode_pngs(image, 300, 500, 1, 8)
-        assert unfiltered(png, 300, 500, 1) == image.tobytes()
+        (png,) = native.core.encode_pngs(image, 300, 500, 1, 8, zlib.compress)
+        assert unfiltered(lines_in(png), 300, 500, 1) == image.tobytes()
 
 
 @many
@@ -249,7 +267,7 @@ for call in (
     lambda: core.gather(data, starts, starts + len(data)),
     lambda: core.pack_varints(values, starts),
     lambda: core.frame_records([data] * 100),
-    lambda: core.encode_pngs(values, 1 << 13, 1 << 13, 1, 8),
+    lambda: core.encode_pngs(values, 1 << 13, 1 << 13, 1, 8, bytes),
 ):
     try:
         call()

@@ -70,7 +70,7 @@ def test_a_pipe_to_a_program_stays_the_builders_own(toy, loop):
     assert ("runs on one core" in said) == (loop == "return")
 
 
-def test_a_passing_error_is_tried_again_and_never_skipped(script):
+def test_a_transient_error_is_tried_again_and_never_skipped(script):
     code = """
         def fn(n):
             if n == 4:

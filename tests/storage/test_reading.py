@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import shardwriter
 from shardwriter.errors import DamageError, ShardwriterError, UsageError
 from shardwriter.read.dataset import open_dataset
 from shardwriter.read.inspect import inspect
@@ -88,7 +89,7 @@ def test_a_listing_of_over_a_thousand_objects_is_read_to_its_end(tmp_path, bucke
 
 @pytest.mark.parametrize("trouble", [503, "cut", "lost"])
 @pytest.mark.parametrize("backend", ["s3", "gs"])
-def test_passing_trouble_is_outlasted_and_lasting_trouble_ends(url, server, tmp_path, trouble):
+def test_transient_trouble_is_outlasted_and_lasting_trouble_ends(url, server, tmp_path, trouble):
     server.trouble(SHARD_READS, trouble)
     with pytest.raises(ShardwriterError, match=f"00000-of-00003: .*{retry.TRIES} tries"):
         open_dataset(url, on_error="substitute")[0]
@@ -227,3 +228,22 @@ def test_array_record_is_read_from_whole_copies(tmp_path, bucket):
     assert ids(stream(url)) == ids(stream(folder))
     shutil.rmtree(tmp_path / "user-cache")
     assert ids(open_dataset(url)) == ids(open_dataset(folder))
+
+
+def test_the_readers_of_one_machine_fetch_each_episode_once(tmp_path, bucket, server):
+    def episode(number):
+        return {"episode": number, "steps": [{"step": at, "frame": bytes([at]) * 10_000} for at in range(10)]}
+
+    built = shardwriter.write(episode, range(120), name="episodes", data_dir=tmp_path, workers=1, quiet=True)
+    url = upload(built.path, bucket / "episodes/1.0.0")
+    options = {"windows": {"steps/step": [0, 1]}, "batch_size": 5, "shuffle_window": 80, "world_size": 3}
+    local = [list(stream(built.path, rank=rank, **options).batches()) for rank in range(3)]
+    readers = [stream(url, rank=rank, cache_size="6M", **options).batches() for rank in range(3)]
+    before = sum(server.sizes(SHARD_READS))
+    for remote, wanted in zip(zip(*readers, strict=True), zip(*local, strict=True), strict=True):
+        assert [each["steps"]["step"].tolist() for each in remote] == [
+            each["steps"]["step"].tolist() for each in wanted
+        ]
+        assert [each["episode"].tolist() for each in remote] == [each["episode"].tolist() for each in wanted]
+    size = sum(path.stat().st_size for path in Path(built.path).glob("*.tfrecord-*"))
+    assert 0 < sum(server.sizes(SHARD_READS)) - before <= 1.5 * size

@@ -1,6 +1,5 @@
 """Image and audio files to arrays, with the channels and depth that TensorFlow would give."""
 
-import contextlib
 import io
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageSequence, UnidentifiedImageError
 
+from shardwriter.codec.decode.png import decode_plain_png
 from shardwriter.codec.schema import Shape
 from shardwriter.errors import ShardwriterError
 
@@ -26,8 +26,12 @@ def open_image(content: bytes) -> Any:
 def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
     if dtype == np.float32:  # Stored with each float's four bytes as four channels.
         return decode_image(content, np.dtype(np.uint8), (*shape[:-1], 4)).view("<f4")
-    if dtype == np.uint8 and shape[2:] == (3,) and (pixels := _plain_colour(content)) is not None:
-        return pixels
+    # Pillow takes as long to open a small file as to decode it, so the usual kinds go without it.
+    if len(shape) == 3:
+        is_jpeg = content.startswith(b"\xff\xd8")
+        pixels = (_decode_colour_jpeg if is_jpeg else decode_plain_png)(content, dtype, shape[2])
+        if pixels is not None:
+            return pixels
     image = open_image(content)
     if len(shape) == 4:
         return np.stack([_eight_bits(frame, shape[-1]) for frame in ImageSequence.Iterator(image)]).astype(dtype)
@@ -38,17 +42,17 @@ def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[
     return pixels if dtype == np.uint8 else pixels.astype(np.uint16) * np.uint16(257)
 
 
-def _plain_colour(content: bytes) -> NDArray[Any] | None:
-    """The usual kinds of file, without Pillow, which takes as long to open a small one as to decode it."""
+def _decode_colour_jpeg(content: bytes, dtype: np.dtype[Any], channels: int | None) -> NDArray[Any] | None:
+    """Return None where Pillow must read the file, or say what is wrong with it."""
     import imagecodecs
 
-    pixels: NDArray[Any] | None = None
-    with contextlib.suppress(RuntimeError, ValueError):  # Pillow reads it, or says what is wrong.
-        if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
-            pixels = imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
-        elif content.startswith(b"\x89PNG") and content[24:29] == b"\x08\x02\0\0\0" and content[37:41] == b"IDAT":
-            pixels = imagecodecs.png_decode(content)
-    return pixels if pixels is not None and pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) else None
+    if dtype != np.uint8 or channels != 3 or not content.endswith(b"\xff\xd9"):
+        return None
+    try:
+        pixels: NDArray[Any] = imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
+    except (RuntimeError, ValueError):
+        return None
+    return pixels if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) else None
 
 
 def _eight_bits(image: Any, channels: int | None) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from shardwriter.writing.values import files
 
-_MOST_LINKS_IN_A_ROW = 8
+_MAX_LINKS_IN_A_ROW = 8
 
 
 def members(file: IO[bytes], start: int | None) -> Iterator[tuple[Any, tarfile.TarInfo]]:
@@ -57,7 +57,7 @@ def _link_targets(path: str, process: int) -> tuple[IO[bytes], dict[str, tuple[i
     with files.open_unzipped(path) as file:
         found = members(file, None if files.is_compressed(path) else 0)
         links = {posixpath.normpath(it.name): _target_of(it) for _, it in found if it.islnk() or it.issym()}
-    for _ in range(_MOST_LINKS_IN_A_ROW):
+    for _ in range(_MAX_LINKS_IN_A_ROW):
         links = {name: links.get(target, target) for name, target in links.items()}
     copy, places, wanted = tempfile.TemporaryFile(), {}, set(links.values())  # noqa: SIM115
     with files.open_unzipped(path) as file:

@@ -56,7 +56,7 @@ class WebDataset(Packer):
         for origin, its_files in self._files.items():
             if not found.counts[origin]:
                 raise BuildError(f"{origin}: {its_files[0].path} holds no members named like KEY.SUFFIX.")
-        for name in self.settings.columns.keys() - found.uses.keys():
+        if name := min(self.settings.columns.keys() - found.uses.keys(), default=None):
             raise UsageError(f"--column {name}: no member ends in .{name}. There are {', '.join(sorted(found.uses))}.")
         members: dict[str, kinds.ValueType] = {KEY: kinds.Text()}
         for suffix, field in sorted(found.fields.items()):

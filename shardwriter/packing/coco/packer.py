@@ -94,8 +94,10 @@ class Coco(Packer):
         )
 
     def _shared_images(self) -> Iterator[str]:
+        if len(self._parts) < 2:
+            return
         parts: dict[int, int] = {}
-        for entry in self._entries() if len(self._parts) > 1 else ():
+        for entry in self._entries():
             if (other := parts.setdefault(hash(entry.path), entry.part)) != entry.part:
                 yield (
                     f"{self._parts[other][1]} and {self._parts[entry.part][1]} both name {entry.path}. "

@@ -145,8 +145,8 @@ class LooseRecords(Packer):
             for name, seen in found.fields.items():
                 self._all.fields.setdefault(name, FieldSummary(seen.wanted)).merge(seen)
         names = sorted(self._all.fields)
-        for name in sorted({*columns, self.settings.holdout_by} - {*names, None}):  # type: ignore[type-var]
-            raise UsageError(f"The records have no field {name!r}. Choose from: {', '.join(names)}.")
+        if unknown := [name for name in (*columns, self.settings.holdout_by) if name not in (None, *names)]:
+            raise UsageError(f"The records have no field {unknown[0]!r}. Choose from: {', '.join(names)}.")
         if all(columns.get(name) == "drop" for name in names):
             raise BuildError("The files hold no record with a field to store. Check the source.")
 

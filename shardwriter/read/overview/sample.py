@@ -69,8 +69,8 @@ def _records(folder: Folder, metadata: Metadata, split: Split, shuffle: bool) ->
 def _scanned(folder: Folder, shard: str, expected: int) -> Iterator[Record]:
     found = 0
     for offset, block, bounds in scan_frames(folder, shard):
-        for position in damaged_frames(block, bounds[:-1], bounds[1:]):
-            raise checksum_error(folder, shard, offset + int(bounds[position]))
+        if len(damaged := damaged_frames(block, bounds[:-1], bounds[1:])):
+            raise checksum_error(folder, shard, offset + int(bounds[damaged[0]]))
         found += len(bounds) - 1
         for start, end in itertools.pairwise(bounds.tolist()):
             yield memoryview(block)[start + HEADER_BYTES : end - FOOTER_BYTES]

@@ -17,7 +17,7 @@ from shardwriter.read.measures import Field
 from shardwriter.read.statistics.numbers import Numbers, NumberSummary
 from shardwriter.read.type_names import label_name, type_name
 
-_MOST_DIMENSIONS = 1024  # Beyond this, as for raw pixels, only the last axis is told apart, or none.
+_MAX_DIMENSIONS = 1024  # Beyond this, as for raw pixels, only the last axis is told apart, or none.
 _SWELLING_AT_ONCE = 4
 
 
@@ -151,7 +151,7 @@ def _dimensions(shape: Shape) -> tuple[int, ...]:
         if not size:
             break
         fixed.insert(0, size)
-    return next(tuple(each) for each in (fixed, fixed[-1:], []) if math.prod(each) <= _MOST_DIMENSIONS)
+    return next(tuple(each) for each in (fixed, fixed[-1:], []) if math.prod(each) <= _MAX_DIMENSIONS)
 
 
 def _parts(column: Any) -> Iterator[Any]:

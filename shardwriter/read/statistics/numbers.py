@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
-_HELD_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 18, 512, 1 << 16  # at each level of the sketch
+_HELD_VALUES, _MIN_ROWS, _MAX_ROWS = 1 << 18, 512, 1 << 16  # at each level of the sketch
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Numbers:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape, self.width = shape, int(np.prod(shape))
-        self._capacity = min(max(_HELD_VALUES // self.width, _FEWEST_ROWS), _MOST_ROWS)
+        self._capacity = min(max(_HELD_VALUES // self.width, _MIN_ROWS), _MAX_ROWS)
         self._count, self._mean = np.zeros(self.width, np.int64), np.zeros(self.width)
         self._squares = np.zeros(self.width)  # of the distances from the mean
         self._extremes: tuple[NDArray[Any], NDArray[Any]] | None = None

@@ -19,7 +19,7 @@ from shardwriter.read.measures import value_starts
 from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage
 from shardwriter.read.views.view import Held, View, hold
 
-_MOST_READS = 4  # Of a token in an epoch, on average, if each block read its documents for itself.
+_MAX_READS = 4  # Of a token in an epoch, on average, if each block read its documents for itself.
 _Values = dict[str, NDArray[Any]]
 
 
@@ -74,7 +74,7 @@ class Blocks(View):
         squares = sum(
             int(np.square(each.astype(object) if each.max(initial=0) > 1 << 21 else each).sum()) for each in pieces
         )
-        if squares <= (_MOST_READS - 1) * self._length * int(self.starts[-1]):
+        if squares <= (_MAX_READS - 1) * self._length * int(self.starts[-1]):
             return None
         return np.minimum(-(-self.starts // self._length), self.count)
 

@@ -18,7 +18,7 @@ from shardwriter.read.shared import BYTES, DECODE, READ, SUBSTITUTES
 from shardwriter.read.views.lanes import Lanes, lane_count
 from shardwriter.read.views.view import Held, View, rows_of
 
-_FEWEST_AT_ONCE, _AT_ONCE_UNHELD = 32, 256
+_MIN_AT_ONCE, _AT_ONCE_UNHELD = 32, 256
 _Loaded = tuple[Numbers, Any, int]
 
 
@@ -49,9 +49,11 @@ class ViewOrder:
             elif self.lanes:
                 lanes = lanes or Lanes(order, self.firsts, self.lanes)
                 yield lanes.numbers(positions) + self.offset, positions % self.lanes
-            else:  # Shuffled, each record has a lane of its own. In stored order, one lane does for all.
+            elif order.shuffle:  # Each record has a lane of its own.
                 numbers = dataclasses.replace(order, window=None).numbers(positions)
-                yield numbers + self.offset, self.firsts.searchsorted(numbers, "right") * order.shuffle
+                yield numbers + self.offset, self.firsts.searchsorted(numbers, "right")
+            else:
+                yield positions + self.offset, np.zeros_like(positions)
 
 
 class ViewCursor:
@@ -103,7 +105,7 @@ def _load(
 ) -> Generator[_Loaded, None, None]:
     held: Held = {}
     for numbers, lanes in visits:
-        step = batch_size * max(1, (_AT_ONCE_UNHELD if lanes is None else _FEWEST_AT_ONCE) // batch_size)
+        step = batch_size * max(1, (_AT_ONCE_UNHELD if lanes is None else _MIN_AT_ONCE) // batch_size)
         for start in range(0, len(numbers), step):
             some = slice(start, start + step)
             yield numbers[some], *view.load(numbers[some], None if lanes is None else lanes[some], held)

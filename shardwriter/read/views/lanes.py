@@ -15,7 +15,7 @@ from shardwriter.read.records import Numbers
 from shardwriter.units import MIB
 
 _HELD_BYTES = 256 * MIB
-_FEWEST, _MOST = 16, 4096
+_MIN_LANES, _MAX_LANES = 16, 4096
 
 
 def lane_count(records: int, size: int, wanted: int | None) -> int | None:
@@ -23,7 +23,7 @@ def lane_count(records: int, size: int, wanted: int | None) -> int | None:
 
     With a power of two, readers whose batches together are no larger than it never share a lane, and so a record.
     """
-    lanes = wanted or 1 << (min(max(_HELD_BYTES * records // max(size, 1), _FEWEST), _MOST).bit_length() - 1)
+    lanes = wanted or 1 << (min(max(_HELD_BYTES * records // max(size, 1), _MIN_LANES), _MAX_LANES).bit_length() - 1)
     # A record that lies across the end of a lane is read twice. This keeps those to at most half.
     return lanes if records > 2 * lanes else None
 

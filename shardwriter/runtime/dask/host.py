@@ -129,8 +129,8 @@ class _Host:
     def _next_job(self) -> Job | None:
         while True:
             if self._held is None:
-                patience = _SECONDS_FOR_NEXT_JOB * (len(self._open) < self._budget.workers) if self._open else None
-                if not wait([cast(Any, self._channel)], patience):
+                patience = _SECONDS_FOR_NEXT_JOB if len(self._open) < self._budget.workers else 0
+                if not wait([cast(Any, self._channel)], patience if self._open else None):
                     return None
             number, order = self._held = self._held or self._channel.receive()
             if order.stage < self._stage:  # Nobody is waiting for it.

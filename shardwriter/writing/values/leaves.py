@@ -155,7 +155,8 @@ def picture(kind: kinds.Picture, context: Context) -> Storage:
         dtype=np.uint16 if kind.bits == 16 else np.uint8,
         encoding_format="jpeg" if image_options.wants_jpeg(kind) else None,
     )
-    return Storage(feature, convert, blank, f"{'16-bit ' * (kind.bits == 16)}image (?, ?, {kind.channels})")
+    name = "16-bit image" if kind.bits == 16 else "image"
+    return Storage(feature, convert, blank, f"{name} (?, ?, {kind.channels})")
 
 
 def video_file(kind: kinds.Video, context: Context) -> Storage:
