@@ -28,7 +28,7 @@ class Owner(enum.Enum):
 
 @functools.lru_cache(1 << 14)
 def owner_of_file(path: str) -> Owner:
-    """For a file's absolute path, or the file name of a code object."""
+    """Say whose code this is, from a file's absolute path, or the file name of a code object."""
     if path.startswith(OUR_FOLDER):
         return Owner.OURS
     if folder := site_folder_of(path):
@@ -39,7 +39,7 @@ def owner_of_file(path: str) -> Owner:
 
 
 def owner_of_namespace(namespace: Mapping[str, Any]) -> Owner:
-    """For the globals of a module, a script or a notebook."""
+    """Say whose code this is, from the globals of a module, a script or a notebook."""
     if isinstance(file := namespace.get("__file__"), str):
         return owner_of_file(file)
     return Owner.PYTHON if namespace.get("__spec__") or "__path__" in namespace else Owner.USER

@@ -10,7 +10,7 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """For a message of ours that quotes keys or file names."""
+    """Escape the control characters, but not the line ends, of a message of ours that quotes keys or file names."""
     return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
 
 

@@ -34,7 +34,10 @@ _NEVER_COPIED_PACKAGES = ("tensorflow_datasets.core.", "etils.", "shardwriter.do
 
 
 def copy_by_pickling(value: Any, *, copy_large: bool = False) -> Any:
-    """With `copy_large`, a large container is copied one level deep, where otherwise it is shared."""
+    """Copy a value as a worker would get it.
+
+    With `copy_large`, a large container is copied one level deep, where otherwise it is shared.
+    """
     stream = io.BytesIO()
     pickler = _Pickler(stream, copy_large)
     pickler.dump(value)

@@ -109,7 +109,7 @@ def _unwrap(result: Any, wanted: str | Tags | None) -> tuple[Any, ...]:
 
 
 def _bind(dofn: Any, args: list[Any], kwargs: dict[str, Any]) -> Callable[[Any], Any]:
-    """`process` as a function of the element alone."""
+    """Return `process` as a function of the element alone."""
     process: Callable[..., Any] = dofn.process
     names, defaults = beam_sdk.parameter_defaults(dofn)
     asked = {

@@ -97,7 +97,7 @@ class TextFormat(Format):
 
 
 def _lines(chunks: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
-    """Each with its delimiter, except perhaps the last."""
+    """Yield the lines, each with its delimiter, except perhaps the last."""
     pending = bytearray()
     for chunk in chunks:
         searched = max(0, len(pending) - len(delimiter) + 1)

@@ -20,7 +20,10 @@ from shardwriter.errors import BuildError, ShardwriterError
 
 
 class BeamGraph:
-    """`resolve` is for the `RecordingPipeline`, and `for_reuse` for the `Planner`."""
+    """The steps that a build's Beam code has described.
+
+    `resolve` is for the `RecordingPipeline`, and `for_reuse` for the `Planner`.
+    """
 
     def __init__(
         self, builder: Any, resolve: Callable[[Any], Any] = lambda value: value, for_reuse: bool = False
@@ -33,7 +36,7 @@ class BeamGraph:
 
     @property
     def pipeline(self) -> Any:
-        """For a `_split_generators` that takes one. Call `described` when that has returned."""
+        """Make the pipeline for a `_split_generators` that takes one. Call `described` when that has returned."""
         self._awaits_description = True
         return self._pipeline
 

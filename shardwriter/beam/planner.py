@@ -153,7 +153,10 @@ class Planner:
     def _spill(
         self, step: steps.Step, purpose: str, flow: Flow, sink: Sink, *, grouped: bool = False, read_here: bool = False
     ) -> Spill:
-        """If planning reads it (`read_here`), it is kept to the end: a resumed run plans finished splits too."""
+        """Store a flow's elements on disk.
+
+        If planning reads it (`read_here`), it is kept to the end: a resumed run plans finished splits too.
+        """
         if (step, purpose) not in self._spills:
             shared = step in self._lasting
             name = self._name(step, purpose, shared)

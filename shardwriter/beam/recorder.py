@@ -22,7 +22,10 @@ _BUNDLE_METHODS = ("start_bundle", "finish_bundle")
 
 
 class RecordingPipeline(beam.Pipeline):  # type: ignore[misc]
-    """`resolve` turns a stand-in for a transform or a collection into the real one."""
+    """A Beam pipeline that notes the transforms applied to it, and runs none.
+
+    `resolve` turns a stand-in for a transform or a collection into the real one.
+    """
 
     def __init__(self, keeps_metadata: bool, resolve: Callable[[Any], Any] = lambda value: value) -> None:
         self._resolve = resolve
@@ -90,7 +93,10 @@ class _Recorder(beam.runners.PipelineRunner):  # type: ignore[misc]
         return result
 
     def _whole_step(self, transform: Any, given: Any, label: str) -> steps.Step | None:
-        """For the composites that we run as one step. A subclass with an `expand` of its own is not one of them."""
+        """Return the step for one of the composites that we run as one step.
+
+        A subclass with an `expand` of its own is not one of them.
+        """
         expand = type(transform).expand
         if expand is beam.Create.expand:
             return steps.Create(label, (), transform.values)

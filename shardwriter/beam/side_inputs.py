@@ -38,7 +38,7 @@ class _ElementsOnDisk(groups.ValuesOnDisk):
 
 
 class MultiMap:
-    """`AsMultiMap` over a spill made by `store_by_key`. Of a large one, a worker holds only the index."""
+    """Beam's `AsMultiMap` over a spill made by `store_by_key`. Of a large one, a worker holds only the index."""
 
     __iter__ = None  # Else a loop over it would look up 0, 1, 2 and so on for ever.
 

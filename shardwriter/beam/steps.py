@@ -28,7 +28,7 @@ class Create(Step):
 
 @dataclass(eq=False)
 class ReadFiles(Step):
-    """Without a pattern of its own, it takes patterns from its input."""
+    """A step that reads files. Without a pattern of its own, it takes patterns from its input."""
 
     format: Format
     pattern: str | None
@@ -66,6 +66,6 @@ class Group(Step):
 
 @dataclass(eq=False)
 class SetMetadata(Step):
-    """Its input is the JSON text of one entry of a BeamMetadataDict."""
+    """A step that sets the dataset's metadata. Its input is the JSON text of one entry of a BeamMetadataDict."""
 
     key_text: str

@@ -57,7 +57,7 @@ def _untag(element: Any) -> tuple[str | None, Any]:
 
 
 def _record(element: Any) -> bytes:
-    """Not by cloudpickle: a class that it carries to another worker is a different class there."""
+    """Pickle an element. Not by cloudpickle: a class that it carries to another worker is a different class there."""
     tag, value = _untag(element)
     return _prefix(tag) + pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 

@@ -35,7 +35,7 @@ class CarriedState:
 
 
 def variable_changed_by(split: Any, generate: Any, others: list[object]) -> str | None:
-    """By reading the code of a split that is not run: a variable that it changes, and that the `others` can reach."""
+    """Read the code of a split that is not run, and return a variable that it changes and the `others` can reach."""
     builder = getattr(generate, "__self__", None)
     reachable = {id(builder), *(id(value) for other in others for value in _variables_of(other).values())}
     is_plain = type(split) is GeneratorType  # Not isinstance, which would make a call that was put off.

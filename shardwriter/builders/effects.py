@@ -80,7 +80,7 @@ class Scope:
 
 
 def scope_of(function: Any) -> Scope | None:
-    """None for a library's function, and for one whose source is not to be had."""
+    """Return a function's variables and code. None for a library's function, and for one without source."""
     owner = function.__self__ if type(function) is MethodType else None
     function = function.__func__ if owner is not None else function
     while type(function) is FunctionType and "__wrapped__" in vars(function):
@@ -96,7 +96,10 @@ def scope_of(function: Any) -> Scope | None:
 
 
 def changes_in(nodes: Iterable[ast.AST], scope: Scope, given: Iterable[str] = ()) -> list[Change]:
-    """`given` are variables that `nodes` may assign, but which hold an outer object to begin with."""
+    """List what this code may change outside itself.
+
+    `given` are variables that `nodes` may assign, but which hold an outer object to begin with.
+    """
     return _Reader(scope, {}).read(list(nodes), given)
 
 
@@ -226,7 +229,7 @@ class _Reader(ast.NodeVisitor):
         self._origins = before
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
-        """It is read where it is called."""
+        """Skip a nested function, which is read where it is called."""
 
     def visit_Call(self, node: ast.Call) -> None:
         self.generic_visit(node)
@@ -248,7 +251,7 @@ class _Reader(ast.NodeVisitor):
             self._change(node.args[0])
 
     def _is_own_variable(self, owners: list[str]) -> bool:
-        """As in `random = np.random.default_rng(seed)`."""
+        """Whether the name is the function's own variable, as in `random = np.random.default_rng(seed)`."""
         assigned = (each for each in walk_scope(self._scope.definition.body) if isinstance(each, ast.Name))
         return bool(owners) and any(each.id == owners[0] and isinstance(each.ctx, ast.Store) for each in assigned)
 

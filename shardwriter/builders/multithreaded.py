@@ -36,7 +36,10 @@ def edit_in(builder: Any, method: Any) -> str | None:
 
 
 def is_multithreaded(builder: Any) -> bool:
-    """False for a copy that has no pool of its own, and whose `_split_generators` does more than call the function."""
+    """Whether this is a `MultiThreadedDatasetBuilder` whose pool we can replace.
+
+    False for a copy that has no pool of its own, and whose `_split_generators` does more than call the function.
+    """
     if _is_adhoc_twin(builder):
         return True
     if not (callable(getattr(type(builder), "PARSE_FCN", None)) and callable(getattr(builder, "_split_paths", None))):

@@ -56,7 +56,7 @@ class Snapshot:
 
     @classmethod
     def take(cls, roots: Mapping[str, Any]) -> "Snapshot | None":
-        """None if they reach anything but plain data."""
+        """Copy the state that `roots` reach. Return None if that is anything but plain data."""
         state = walk(roots)
         slots, paths, met = [_Slot(each.place) for each in state.variables.values() if each.place], [], set[int]()
         waiting = state.values

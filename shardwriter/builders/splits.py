@@ -141,7 +141,10 @@ class Splits:
         return value
 
     def watch_carried_state(self) -> CarriedState | None:
-        """For the split that was opened last. None if no other comes after it."""
+        """Start watching what the split that was opened last leaves to later ones.
+
+        Return None if no other comes after it.
+        """
         later = self._unopened(self.names[self._opened_last + 1 :])
         return CarriedState(self._generate_examples(), later) if later else None
 

@@ -48,7 +48,10 @@ def enclosing_class(code: CodeType) -> str | None:
 
 
 def definition_of(code: CodeType) -> ast.FunctionDef | None:
-    """None if there is no source, or if it no longer compiles to this code. The tree is shared: don't change it."""
+    """Return the code's syntax tree, or None if there is no source, or if it no longer compiles to this code.
+
+    The tree is shared: don't change it.
+    """
     linecache.checkcache(code.co_filename)
     try:
         tree, codes = _parsed(code.co_filename, "".join(linecache.getlines(code.co_filename)))
@@ -68,7 +71,7 @@ def definition_of(code: CodeType) -> ast.FunctionDef | None:
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """In the order of the source, and not into the functions and classes that are defined there."""
+    """Yield all nodes in the order of the source, without entering the functions and classes that are defined there."""
     for node in nodes:
         yield node
         if not isinstance(node, SCOPES):

@@ -15,7 +15,7 @@ class Policy(enum.Enum):
 
 
 class Standing(enum.Enum):
-    """Of the dataset as a whole."""
+    """How the dataset as a whole compares with what it was made from."""
 
     ABSENT = enum.auto()
     UNREADABLE = enum.auto()  # Nothing says which splits it had.

@@ -58,7 +58,10 @@ def environment_state(name: str, value: str | None) -> str:
 
 @dataclass(frozen=True)
 class Prober:
-    """`ours` are the build's own folders. Without a `download_state`, no server is asked."""
+    """Finds the present state of a dependency.
+
+    `ours` are the build's own folders. Without a `download_state`, no server is asked.
+    """
 
     ours: Collection[str] = ()
     download_state: Callable[[str], str | None] | None = None

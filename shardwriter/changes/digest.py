@@ -64,7 +64,7 @@ def digest_of(value: Any, depth: Depth = Depth.WHOLE) -> Digest:
 
 
 def digest_values(*values: object) -> str:
-    """For plain values, which hold no code or file to follow."""
+    """Return a digest of plain values, which hold no code or file to follow."""
     return digest_of(values).text
 
 
@@ -78,7 +78,10 @@ def is_framework_type(kind: type) -> bool:
 
 
 def is_path_type(kind: type) -> bool:
-    """False for a download that is put off, since asking for its path would fetch it."""
+    """Whether values of this type are paths.
+
+    False for a download that is put off, since asking for its path would fetch it.
+    """
     return issubclass(kind, os.PathLike) and not is_framework_type(kind)
 
 
@@ -237,7 +240,7 @@ def is_function_cache(kind: type) -> bool:
 
 
 def _label(name: object) -> bytes:
-    """As bytes, so that it is not taken for the name of a file."""
+    """Encode a name as bytes, so that it is not taken for the name of a file."""
     return ascii(name).encode()
 
 

@@ -32,7 +32,7 @@ def is_within(path: str, places: Container[str]) -> bool:
 
 
 def file_state(path: str) -> str:
-    """Its size and times. For a folder, only that it is one."""
+    """Return a file's size and times. For a folder, only that it is one."""
     try:
         status = _stat(path)
     except (OSError, ValueError):
@@ -41,7 +41,7 @@ def file_state(path: str) -> str:
 
 
 def journal_state(path: str) -> str:
-    """For SQLite's write-ahead log, which every reader makes and touches, but only a commit fills."""
+    """Return the state of SQLite's write-ahead log, which every reader makes and touches, but only a commit fills."""
     try:
         status = _stat(path)
     except OSError:
@@ -69,7 +69,7 @@ def tree_state(folder: str, leave_out: Collection[str] = ()) -> str:
 
 
 def place_state(place: str, leave_out: Collection[str] = ()) -> str | None:
-    """Of a file or of all below a folder, on a disk or in a bucket. None if that can't be told."""
+    """Return the state of a file or of all below a folder, on a disk or in a bucket. None if that can't be told."""
     try:
         if is_device(place):
             return ABSENT

@@ -20,7 +20,7 @@ _SCRIPTS = ("__main__", "__mp_main__")
 
 
 def digest_sources(modules: Iterable[str], own: Iterable[str] = ()) -> str:
-    """Of those modules that are the user's, and of all the user's that they import, at the top or in a function.
+    """Return a digest of the user's modules among these, and of all the user's that they import anywhere.
 
     The `own` ones count even where they are installed. A script is mostly about other things, so it never counts.
     """
@@ -52,7 +52,10 @@ def _syntax_of(file: str) -> ast.Module:
 
 @functools.lru_cache(8)
 def _parse(content: bytes) -> ast.Module:
-    """Empty for a file that is not Python source. Docstrings are dropped, unless the code reads them."""
+    """Parse a module.
+
+    Empty for a file that is not Python source. Docstrings are dropped, unless the code reads them.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Importing the file has shown them.

@@ -41,7 +41,7 @@ class Observations:
         return Prober(self.scope.ours).changes(used, NO_REASON_TO_START_OVER)
 
     def open(self, earlier: Iterable[Dependency]) -> None:
-        """`earlier` was seen before the build knew its own folders.
+        """Begin to record. `earlier` was seen before the build knew its own folders.
 
         Set-up and generators run again, but finished tasks don't. So only what workers reported is kept.
         """
@@ -60,7 +60,7 @@ class Observations:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """While tasks run in this process, with an observer of their own."""
+        """Stop observing while tasks run in this process, with an observer of their own."""
         try:
             yield
         finally:
@@ -92,7 +92,7 @@ class Observations:
             self._journal.append({"used": new})
 
     def used_here(self) -> Iterator[Dependency]:
-        """By the build process itself."""
+        """Yield what has been used by the build process itself."""
         return self._used(by_workers=False)
 
     def used_elsewhere(self) -> Iterator[Dependency]:

@@ -45,7 +45,7 @@ _GFILE = "tf.io.gfile"
 
 
 def as_prefixes(folders: Iterable[object]) -> tuple[str, ...]:
-    """For `str.startswith` on a path with a separator added."""
+    """Turn folders into arguments for `str.startswith` on a path with a separator added."""
     return tuple(os.path.join(os.path.abspath(str(folder)), "") for folder in folders if folder)
 
 
@@ -69,7 +69,10 @@ class Scope:
 
 
 class Observer:
-    """`seen` gathers each dependency as it was when first used. `on_full` is to `take` them, if there are many."""
+    """Notes the files and folders that this process uses.
+
+    `seen` gathers each dependency as it was when first used. `on_full` is to `take` them, if there are many.
+    """
 
     def __init__(self, scope: Scope, on_full: Callable[[], None] | None = None) -> None:
         self.seen: dict[tuple[int, str], Dependency] = {}
@@ -233,7 +236,7 @@ def stop_observing() -> None:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """For this thread alone."""
+    """Hide what this thread does from the observers."""
     was_busy, _thread.is_busy = _thread.is_busy, True
     try:
         yield
@@ -260,7 +263,10 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 
 @functools.cache
 def _install_hooks() -> None:
-    """They can't be removed, so this is done only in processes of our own."""
+    """Install the hooks that report to the observers.
+
+    They can't be removed, so this is done only in processes of our own.
+    """
     _first_working_folder()
     file_state(os.curdir)  # Its first call reads the table of mounts.
     sys.addaudithook(_hook)

@@ -31,13 +31,16 @@ class Published:
 
 
 def recipe_name(splits: Iterable[Split], digests: Mapping[str, str]) -> str:
-    """It is named after the shards that it gave, so it can't be taken for that of a dataset put in their place."""
+    """Name a recipe after the shards that it gave, so it can't be taken for that of a dataset put in their place."""
     shards = sorted((shard, digests.get(shard)) for split in splits for shard in split.shards)
     return f"shardwriter.{digest_values(shards)}.recipe"
 
 
 def read_published(store: Store) -> Published | None:
-    """Raises DamageError if the metadata is not whole. What concerns one split goes into `damage`."""
+    """Read the published dataset, if there is one.
+
+    Raises DamageError if the metadata is not whole. What concerns one split goes into `damage`.
+    """
     sizes = store.sizes()
     if not sizes:
         return None

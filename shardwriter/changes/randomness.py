@@ -65,7 +65,10 @@ def _global_generators() -> dict[str, Any]:
 
 
 def _tensorflows_global_generator() -> list[Generator]:
-    """Only after `tf.random.set_seed` does it have a state. Without one, each operation seeds itself."""
+    """Find TensorFlow's global generator.
+
+    Only after `tf.random.set_seed` does it have a state. Without one, each operation seeds itself.
+    """
     if frameworks.tensorflow_generator() is None:
         return []
     set_seed = sys.modules["tensorflow"].random.set_seed
@@ -79,7 +82,10 @@ def global_states() -> dict[str, str]:
 
 
 def saved_globals() -> tuple[Any, Any]:
-    """For a process that is to go on where this one stands. Python reseeds `random` in every fork."""
+    """Return the global generators' states, for a process that is to go on where this one stands.
+
+    Python reseeds `random` in every fork.
+    """
     return random.getstate(), np.random.get_state(legacy=False)
 
 

@@ -85,7 +85,7 @@ class State:
         return not self.is_cut_short and None not in self.digests().values()
 
     def digests(self) -> dict[str, str | None]:
-        """By name. None stands for a value that could not be digested whole."""
+        """Return each variable's digest by its name. None stands for a value that could not be digested whole."""
         found: dict[str, str | None] = {}
         for each in self.variables.values():
             earlier, digest = found.get(each.name, ""), each.digest  # Two functions may use one name.
@@ -113,7 +113,10 @@ class State:
 
 
 def walk(roots: Mapping[str, Any], depth: Depth = Depth.BOUNDED, known: dict[int, Any] | None = None) -> State:
-    """`known` keeps digests from one call to the next, for values that do not change meanwhile."""
+    """Find the variables that can be reached from `roots`.
+
+    `known` keeps digests from one call to the next, for values that do not change meanwhile.
+    """
     return _Walk(depth, {} if known is None else known).run(roots)
 
 

@@ -45,12 +45,12 @@ class Values:
 
 
 def strings(pieces: Sequence[Piece], starts: Starts | None = None) -> Values:
-    """Without `starts`, each string is an item."""
+    """Make the values of a list of byte strings. Without `starts`, each string is an item."""
     return Values(BYTES_LIST, pieces, np.arange(len(pieces) + 1) if starts is None else starts)
 
 
 def numbers(values: NDArray[Any], starts: Starts | None = None) -> Values:
-    """Without `starts`, each value is an item."""
+    """Make the values of a list of numbers. Without `starts`, each value is an item."""
     if starts is None:
         starts = np.arange(len(values) + 1)
     return Values(_tag_of(values), Slices(*_packed(values, starts)), np.arange(len(starts)))

@@ -22,14 +22,17 @@ _MAX_PAIRS = 4096
 
 @dataclass
 class Encoded:
-    """`keys` has every key pulled. `bad` is by position in `keys`, and `records` has one for each of the others."""
+    """A batch of encoded examples.
+
+    `keys` has every key pulled. `bad` is by position in `keys`, and `records` has one for each of the others.
+    """
 
     keys: list[Any]
     records: Sequence[Record]
     bad: dict[int, BadExample]
 
     def after(self, keys: list[Any], records: Frames) -> "Encoded":
-        """With these sound examples put first."""
+        """Return this batch with these sound examples put first."""
         if not self.keys:
             return Encoded(keys, records, {})
         if not keys:

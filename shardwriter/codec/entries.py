@@ -10,7 +10,10 @@ from shardwriter.compat.protobuf import message_class
 
 
 def _declare() -> Any:
-    """`tf.train.SequenceExample`, with each field's values left as bytes. A `tf.train.Example` is its first half."""
+    """Declare `tf.train.SequenceExample`, with each field's values left as bytes.
+
+    A `tf.train.Example` is its first half.
+    """
     repeated = descriptor_pb2.FieldDescriptorProto.LABEL_REPEATED
     file = descriptor_pb2.FileDescriptorProto(name="entries.proto", syntax="proto3")
     pair = [{"name": "key", "number": 1, "type": "TYPE_STRING"}, {"name": "value", "number": 2, "type": "TYPE_BYTES"}]
@@ -40,7 +43,7 @@ def is_sequence_example(record: bytes | memoryview) -> bool:
 
 
 def join_record(entries: Mapping[str, bytes]) -> bytes:
-    """In order of name, as the encoder writes them."""
+    """Make a record of these fields, in order of name, as the encoder writes them."""
     parts = []
     for name, values in sorted(entries.items()):
         key = name.encode()

@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 @dataclass(frozen=True)
 class BadExample:
-    """`field` is a path like "objects/bbox", or "" for the whole example.
+    """Why an example can't be encoded. `field` is a path like "objects/bbox", or "" for the whole example.
 
     `details` is a traceback, given only where the user's own feature class or nested generator raised.
     """

@@ -31,7 +31,10 @@ Pairs = Iterator[tuple[Any, Any]]
 
 @dataclass
 class Batch:
-    """`weight` is about the bytes that encoding will hold: the payload, the files it names, and what they grow to."""
+    """Examples on their way to a worker.
+
+    `weight` is about the bytes that encoding will hold: the payload, the files it names, and what they grow to.
+    """
 
     payload: Buffer
     count: int
@@ -113,7 +116,10 @@ class Rows:
             del group
 
     def payload(self, ready: tuple[Blob, ...] = ()) -> Buffer:
-        """`ready` is for the examples that came before the rows: their pickled keys, frames and bounds."""
+        """Finish the batch, and return its bytes.
+
+        `ready` is for the examples that came before the rows: their pickled keys, frames and bounds.
+        """
         groups, self._groups = [marshal_items([ready]), *self._groups], []
         return self._writer.finish(groups, 1 + self.count)
 

@@ -71,7 +71,10 @@ class FilePolicy:
 
 
 class PayloadWriter:
-    """`shared` is for a batch that a worker will encode. Where this process does, putting work off gains nothing."""
+    """Gathers a batch's large values in one buffer.
+
+    `shared` is for a batch that a worker will encode. Where this process does, putting work off gains nothing.
+    """
 
     def __init__(self, files: FilePolicy, shared: SharedBuffers | None = None) -> None:
         self.files = files
@@ -105,7 +108,10 @@ class PayloadWriter:
         return self._append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     def put_file(self, name: str | os.PathLike[str] | FileRange, *, growth: int = 1) -> Blob:
-        """`growth` is about how many bytes of record each byte of the file becomes."""
+        """Add a file, or a reference to it.
+
+        `growth` is about how many bytes of record each byte of the file becomes.
+        """
         if isinstance(name, FileRange):
             sys.audit("shardwriter.read", name.path)
             _check_size(name.size, growth)
@@ -150,7 +156,7 @@ class PayloadWriter:
         self.size = size
 
     def finish(self, groups: list[Buffer], count: int) -> Buffer:
-        """`groups` are from `marshal_items`, and hold `count` rows in all."""
+        """Return the whole payload. `groups` are from `marshal_items`, and hold `count` rows in all."""
         self._buffer.write(_LIST_HEAD.pack(b"[", count))
         for group in groups:
             self._buffer.write(group)
@@ -187,7 +193,7 @@ class PayloadReader:
         return FileRange(*blob).read()
 
     def refer(self, blob: Any) -> Buffer | Spliced:
-        """For bytes that are stored as they are: a large file is left where it is, for the sort to copy."""
+        """Return bytes that are to be stored as they are. A large file is left where it is, for the sort to copy."""
         if names_file(blob) and blob[2] >= SMALLEST_REFERENCE and self._references and os.access(blob[0], os.R_OK):
             return Spliced([FileRange(*blob)])
         return self.read(blob)

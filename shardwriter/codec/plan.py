@@ -21,7 +21,7 @@ _MAX_RANK = 8
 
 
 class _Kind(enum.IntEnum):
-    """As `NodeKind` in native/plan.h."""
+    """The kinds of node, as `NodeKind` in native/plan.h."""
 
     DICT = 0
     SEQUENCE = 1
@@ -61,7 +61,7 @@ class _OnlyForPython(Exception):
 
 
 def make_plan(root: Field) -> Plan | None:
-    """None if the core can take no example of these features."""
+    """Return the core's plan for a tree of fields, or None if the core can take no example of these features."""
     planner = _Planner()
     try:
         return Plan(planner.node(root, 0, ()), planner.slot_count, tuple(sorted(planner.entries)))
@@ -75,7 +75,10 @@ class _Planner:
         self.entries: list[tuple[bytes, int, int]] = []
 
     def node(self, field: Field, depth: int, length_slots: tuple[int, ...]) -> _Node:
-        """`depth` sequences lie around the field. All but the outermost store their lengths, in `length_slots`."""
+        """Plan one field.
+
+        `depth` sequences lie around the field. All but the outermost store their lengths, in `length_slots`.
+        """
         if isinstance(field, DictField):
             children = tuple(self.node(member, depth, length_slots) for member in field.members.values())
             return _Node(_Kind.DICT, children=children, names=tuple(field.members))

@@ -9,7 +9,7 @@ from shardwriter import native
 
 
 def encode_pngs(images: NDArray[Any]) -> list[bytes]:
-    """For a stack of uint8 or uint16 images, of shape (count, height, width, 1 to 4 channels)."""
+    """Return a file for each of a stack of uint8 or uint16 images, of shape (count, height, width, 1 to 4 channels)."""
     if not native.is_available:
         return list(map(_by_libpng, images))
     samples = np.ascontiguousarray(images, images.dtype.newbyteorder(">")).view(np.uint8)

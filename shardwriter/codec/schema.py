@@ -64,7 +64,10 @@ Feature = Leaf | Group | Repeated
 def parse_features(
     node: dict[str, Any], read_text: Callable[[str], str | None], stem: str | None = None, foreign_parent: str = ""
 ) -> Feature:
-    """`read_text` gives a label file's content, or None. Raises LookupError, TypeError or ValueError on nonsense."""
+    """Parse a node of features.json.
+
+    `read_text` gives a label file's content, or None. Raises LookupError, TypeError or ValueError on nonsense.
+    """
     python_class, form, content = _content(node)
     foreign = foreign_parent if python_class.startswith(_TFDS_FEATURES) else python_class
     shape, dtype = _shape(content.get("shape")), str(content.get("dtype") or "")
@@ -122,7 +125,7 @@ def member_stem(stem: str | None, name: str) -> str:
 
 
 def prune_node(node: dict[str, Any], kept: Feature) -> dict[str, Any]:
-    """`node` with only the fields that `select` left in `kept`."""
+    """Return `node` with only the fields that `select` left in `kept`."""
     python_class, form, content = _content(node)
     if form == "sequence" and isinstance(kept, Repeated):
         content = {**content, "feature": prune_node(content["feature"], kept.item)}
@@ -207,7 +210,7 @@ def sequences(feature: Feature, path: str = "") -> Iterator[tuple[str, Repeated]
 
 
 def select(feature: Feature, fields: Sequence[str]) -> Feature:
-    """Only the named fields, each with everything below it."""
+    """Return only the named fields, each with everything below it."""
     paths = [path for path, _, _ in leaves(feature)]
     if isinstance(fields, str) or not fields:
         raise UsageError(f"fields is {fields!r}. Give a list of one or more of: {', '.join(paths)}.")

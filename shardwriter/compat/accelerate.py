@@ -57,7 +57,7 @@ def set_pass_count(loader: Any, count: int) -> None:
 
 
 def _state(name: str) -> dict[str, Any]:
-    """Empty until an Accelerator is made."""
+    """Return a shared state of Accelerate's, which is empty until an Accelerator is made."""
     return dict(getattr(getattr(sys.modules.get("accelerate.state"), name, None), "_shared_state", {}))
 
 
@@ -76,7 +76,10 @@ def may_divide_unseen(is_spawned_worker: bool) -> bool:
 
 @contextlib.contextmanager
 def counting_metrics(accelerator: Any, loader: Any, remainder: int) -> Iterator[None]:
-    """Once the loader sets `end_of_dataloader`, `gather_for_metrics` keeps only the first `remainder` rows."""
+    """Have the Accelerator count this loader's batches.
+
+    Once the loader sets `end_of_dataloader`, `gather_for_metrics` keeps only the first `remainder` rows.
+    """
     loader.end_of_dataloader, loader.remainder = False, remainder
     accelerator.gradient_state._add_dataloader(loader)
     try:

@@ -15,5 +15,5 @@ def record_batch(columns: Mapping[str, Any]) -> Any:
 
 
 def with_column(batch: Any, name: str, column: Any) -> Any:
-    """In the place of the column of this name, or else at the end."""
+    """Return the batch with a column put in the place of the column of this name, or else at the end."""
     return record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | {name: column})

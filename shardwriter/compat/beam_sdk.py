@@ -33,7 +33,7 @@ OWN_READERS = beam_capability(
 
 
 class _Gone(beam.PTransform):  # type: ignore[misc]
-    """In place of a class that this Beam lacks. Its transform is then expanded into simpler ones, as any other is."""
+    """Stands in for a class that this Beam lacks. Its transform is then expanded into simpler ones, as any other is."""
 
     def expand(self, inputs: Any) -> Any:
         raise NotImplementedError
@@ -44,7 +44,7 @@ CombineWithFanout = getattr(core, "_CombinePerKeyWithHotKeyFanout", _Gone)
 
 
 class FileSettings(NamedTuple):
-    """Of a source of text or TFRecord files."""
+    """The settings of a source of text or TFRecord files."""
 
     compression: str
     decode: Callable[[Any], Any]
@@ -199,7 +199,7 @@ def file_of_bundle(bundle: Any) -> str:
 
 
 def file_settings(source: Any) -> FileSettings | None:
-    """None unless a reader of ours would give the same elements."""
+    """Return a source's settings, or None unless a reader of ours would give the same elements."""
     if not OWN_READERS:
         return None
     if type(source) is tfrecordio._TFRecordSource:

@@ -41,10 +41,10 @@ class Capability:
 
 
 def tfds_capability(serves: str, *names: str, without: str = "It is refused.") -> Capability:
-    """`names` lie below `tensorflow_datasets.core`."""
+    """Declare something that we need of TFDS. `names` lie below `tensorflow_datasets.core`."""
     return Capability(serves, tuple(f"tensorflow_datasets.core.{name}" for name in names), without, _NEWEST_TFDS)
 
 
 def beam_capability(serves: str, *names: str, without: str = "It is refused.") -> Capability:
-    """`names` lie below `apache_beam`."""
+    """Declare something that we need of Beam. `names` lie below `apache_beam`."""
     return Capability(serves, tuple(f"apache_beam.{name}" for name in names), without, _NEWEST_BEAM)

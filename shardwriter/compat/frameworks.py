@@ -27,7 +27,7 @@ def tensorflow_generator() -> Any:
 
 
 def has_model_parallel_groups() -> bool:
-    """By the names that PyTorch's device meshes and Megatron give their process groups."""
+    """Whether the job splits its model, by the names that PyTorch's meshes and Megatron give their process groups."""
     world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     named = r"mesh_(tp|cp|sp|pp|tensor|context|model|pipeline)|(tensor_model|context|pipeline_model)_parallel_group"
     groups = getattr(world, "pg_map", ())

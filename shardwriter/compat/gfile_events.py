@@ -20,7 +20,7 @@ def report_gfile_reads() -> None:
 
 
 def are_gfile_reads_hidden() -> bool:
-    """True if TensorFlow is loaded but lacks the names that we wrap. What a build has read then can't be told."""
+    """Whether TensorFlow is loaded but lacks the names that we wrap. What a build has read then can't be told."""
     report_gfile_reads()
     return "tensorflow" in sys.modules and not _patched
 

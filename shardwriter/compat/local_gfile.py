@@ -113,7 +113,7 @@ def listdir(path: Any) -> list[str]:
 
 @_or_real
 def glob(pattern: Any) -> list[str]:
-    """Unlike Python's `glob`, this matches hidden names too."""
+    """List the paths that match. Unlike Python's `glob`, this matches hidden names too."""
     text = _local(pattern)
     if not text.isascii() or text != os.path.abspath(text) or re.search(r"[\[\\?]|^//|\*\*", text):
         raise _NotLocal
@@ -155,7 +155,10 @@ class _LocalOrReal(type):
 
 
 class GFile(metaclass=_LocalOrReal):
-    """As TensorFlow's, it counts bytes in text mode too, drops each carriage return from a line, and reopens."""
+    """A local file.
+
+    As TensorFlow's, it counts bytes in text mode too, drops each carriage return from a line, and reopens.
+    """
 
     def __init__(self, name: Any, mode: str) -> None:
         self.name, self.mode, self.closed = name, mode, False
@@ -168,7 +171,7 @@ class GFile(metaclass=_LocalOrReal):
         return self._opened
 
     def _as_real(self) -> Any:
-        """For a call that fails, so that the error is TensorFlow's."""
+        """Open the file with TensorFlow, for a call that fails, so that the error is TensorFlow's."""
         real = _real_io().gfile.GFile(self.name, self.mode)
         real.seek(self.tell())
         return real

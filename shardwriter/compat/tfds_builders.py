@@ -93,7 +93,7 @@ def builders_defined_in(module_name: str) -> list[type]:
 
 
 def registered_builder(name: str) -> Any:
-    """None if there is none. Most of the catalog is found without importing the rest of it."""
+    """Return the builder class of this name, or None. Most of the catalog is found without importing the rest of it."""
     if QUICK_LOOKUP and name not in registered._DATASET_REGISTRY:
         packaged = registered._DATASET_PROVIDER_REGISTRY[-1]
         if packaged.has_dataset(name):
@@ -106,7 +106,10 @@ def registered_builder(name: str) -> Any:
 
 @contextlib.contextmanager
 def as_if_unbuilt(builder_class: type) -> Iterator[None]:
-    """Without this, a builder constructed over an old dataset would inherit its labels, splits and metadata."""
+    """Make a builder class ignore what is in the data dir.
+
+    Without this, a builder constructed over an old dataset would inherit its labels, splits and metadata.
+    """
     read = dataset_info.DatasetInfo.read_from_directory
 
     def read_unless_ours(info: Any, folder: Any) -> None:
@@ -154,7 +157,7 @@ def is_generator_based(builder: Any) -> bool:
 
 
 def is_beam_based(builder: Any) -> bool:
-    """Of the older kind, whose `_build_pcollection` is given the pipeline."""
+    """Whether this is the older kind of Beam builder, whose `_build_pcollection` is given the pipeline."""
     return isinstance(builder, getattr(dataset_builder, "BeamBasedBuilder", ()))
 
 
@@ -176,12 +179,12 @@ def shard_generators(builder: Any, manager: Any) -> Any:
 
 
 def paths_by_split(builder: Any) -> Any:
-    """Of a `MultiThreadedDatasetBuilder`."""
+    """Return each split's paths, for a `MultiThreadedDatasetBuilder`."""
     return builder._split_paths()
 
 
 def slicing_settings(builder: Any) -> tuple[Any, dict[str, int], int, int]:
-    """Of a `MultiThreadedAdhocDatasetBuilder`: its function, its splits' lengths, its workers and their round."""
+    """Return a `MultiThreadedAdhocDatasetBuilder`'s function, its splits' lengths, its workers and their round."""
     lengths = {str(name): int(split.num_examples) for name, split in builder._split_datasets.items()}
     return builder._generator_fcn, lengths, builder._n_workers, builder._max_episodes_in_memory
 
@@ -227,12 +230,12 @@ def filename_template(builder: Any, split: str) -> Any:
 
 
 def number_of_shards(size: int, count: int) -> int:
-    """By TFDS's rule, for `count` records of `size` bytes in all."""
+    """Return the number of shards by TFDS's rule, for `count` records of `size` bytes in all."""
     return int(shard_utils.ShardConfig().get_number_shards(size, count))
 
 
 def set_splits(builder: Any, sizes: Mapping[str, tuple[Sequence[int], int]]) -> None:
-    """`sizes` has each split's shard lengths and bytes."""
+    """Record the splits in the builder's info. `sizes` has each split's shard lengths and bytes."""
     infos = [
         splits.SplitInfo(
             name=name, shard_lengths=list(lengths), num_bytes=size, filename_template=filename_template(builder, name)
@@ -249,7 +252,10 @@ def builder_class_for(
     prepare: Callable[[], tuple[Any, dict[str, Any]]],
     documentation: Callable[[], dict[str, Any]],
 ) -> Any:
-    """`prepare` gives the features and the splits. It may read all the input, so it waits until a build is due."""
+    """Make a builder class for a user's own data.
+
+    `prepare` gives the features and the splits. It may read all the input, so it waits until a build is due.
+    """
 
     class Own(dataset_builder.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[misc, call-arg]
         name = dataset

@@ -58,7 +58,7 @@ def sequence_length(sequence: Any) -> int | None:
 
 
 def label_numbers(label: Any) -> dict[str, int]:
-    """Empty where the label has no names."""
+    """Return each name's number, which is nothing where the label has no names."""
     return label._str2int or {}
 
 
@@ -127,7 +127,7 @@ def known_class(feature: Any) -> str | None:
 
 
 def classes_that_decode_as_tfds(feature: Any) -> set[str]:
-    """Of the classes from outside TFDS in a feature tree, those that add no decoding of their own."""
+    """Name the classes in a feature tree that are from outside TFDS, and add no decoding of their own."""
     own = [each for each in type(feature).__mro__[:-1] if not each.__module__.startswith("tensorflow_datasets.")]
     decodes = any(name.startswith(("decode_", "deserialize_")) for each in own for name in vars(each))
     is_foreign = type(feature) in own and not decodes

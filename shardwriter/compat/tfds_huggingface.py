@@ -17,7 +17,7 @@ Pair = tuple[int, Any]
 
 
 def class_and_arguments(name: str, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """For `huggingface:owner__name`, which `tfds.load` takes too."""
+    """Return the builder class and its arguments for `huggingface:owner__name`, which `tfds.load` takes too."""
     renamed = {"overwrite_version" if key == "version" else key: value for key, value in arguments.items()}
     return HuggingfaceDatasetBuilder, {"hf_repo_id": huggingface_utils.to_huggingface_name(name), **renamed}
 
@@ -43,7 +43,7 @@ def data_identity(builder: Any) -> str:
 
 
 def _examples(builder: Any, rows: str) -> Iterator[Pair]:
-    """`rows` is a slice of a split, such as train[0:1000]."""
+    """Yield the examples of some rows. `rows` is a slice of a split, such as train[0:1000]."""
     as_dataset, features = builder._hf_builder.as_dataset, builder.info.features
     # Only some versions of `datasets` have this step, and TFDS turns it off.
     settings = {"run_post_process": False} if "run_post_process" in inspect.signature(as_dataset).parameters else {}

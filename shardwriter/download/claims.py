@@ -30,7 +30,7 @@ class Use:
 
 
 class Claim:
-    """`dataset` is name[/config]:version."""
+    """One dataset's hold on downloads. `dataset` is name[/config]:version."""
 
     def __init__(self, download_dir: Path, data_dir: str, dataset: str) -> None:
         self._folder = download_dir / RECORDS_FOLDER

@@ -54,7 +54,7 @@ def clean(claim: Claim, download_dir: Path, extract_dir: Path, protected: Iterab
 
 
 def _downloads_of_others(download_dir: Path, name: str) -> dict[str, set[str]]:
-    """By file name, the other datasets that hold such a download. They share its extraction, claimed or not."""
+    """Return, by file name, the other datasets that hold such a download. They share its extraction, claimed or not."""
     users: dict[str, set[str]] = {}
     for info in download_dir.glob("*/*.INFO"):
         if info.parent.name != name:

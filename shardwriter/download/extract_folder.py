@@ -17,7 +17,7 @@ from shardwriter.storage.lock import lock_file
 
 @dataclass(frozen=True)
 class Archive:
-    """`origin` is set if the file stands for a URL."""
+    """A file to extract. `origin` is set if the file stands for a URL."""
 
     path: str
     method: str

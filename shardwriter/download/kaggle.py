@@ -18,7 +18,7 @@ def kaggle_folder(name: str, download_dir: Path) -> Path:
 
 
 def download_from_kaggle(name: str, download_dir: Path, claim: Claim, report: Report) -> Path:
-    """`name` is a competition, or a dataset as owner/name."""
+    """Download with Kaggle's command, and return the folder. `name` is a competition, or a dataset as owner/name."""
     target = kaggle_folder(name, download_dir)
     if target.is_dir():  # It is not claimed, and so never cleaned, since the user may have put it there.
         return target

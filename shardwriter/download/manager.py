@@ -53,7 +53,7 @@ def make_download_manager(
     settings: DownloadSettings = _SETTINGS,
     retries: RetryPolicy = _RETRIES,
 ) -> "DownloadManager":
-    """`splits` are the splits to be built; none means all."""
+    """Make a builder's download manager. `splits` are the splits to be built; none means all."""
     download_dir = _absolute(download_dir)
     shared_manual_dir = download_dir / "manual"
     manual_dir = _absolute(manual_dir or shared_manual_dir)

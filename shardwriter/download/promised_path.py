@@ -12,7 +12,9 @@ _PATH_CLASS = type(epath.Path("."))
 
 @functools.total_ordering
 class PromisedPath:
-    """It holds no path text of its own, so nothing can look for the file without our knowing.
+    """The path of a download that is put off.
+
+    It holds no path text of its own, so nothing can look for the file without our knowing.
 
     A subclass of Path would not do: pathlib reads the parts of those directly. Nor would a library's general proxy,
     which passes for an iterable and a callable, and fetches at any `isinstance`. With `lazy_join`, `path / name` gives

@@ -19,7 +19,10 @@ _SYNONYMS = {
 
 
 def of_other_splits(keys: Sequence[Keys], splits: Sequence[str]) -> list[bool]:
-    """For each file, whether its keys name a split and none of `splits`. All false unless each of those is named."""
+    """Say, for each file, whether its keys name a split and none of `splits`.
+
+    All false unless each of those is named.
+    """
     labels = [_words(" ".join(key for key in path if isinstance(key, str))) for path in keys]
     asked = [_words(split) for split in splits]
     if not asked or not all(any(split <= label for label in labels) for split in asked):

@@ -22,7 +22,9 @@ _TRICKLE = 1024
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    """`tries` counts tries in a row that get no further into the file. The pause doubles after each.
+    """How often a download is tried.
+
+    `tries` counts tries in a row that get no further into the file. The pause doubles after each.
 
     The pauses add up to 243 s, and TFDS's to 204 s. A try that times out is slow, so fewer of those are made.
     """
@@ -79,7 +81,7 @@ class Transfer:
 
     @property
     def tag(self) -> str | None:
-        """Of the revision that arrived."""
+        """The server's tag for the revision that arrived."""
         return self._revision.tag if self._revision else None
 
     def run(self) -> Identity:
@@ -100,7 +102,10 @@ class Transfer:
                 self._count(block)
 
     def _can_resume(self) -> bool:
-        """Only a validator or a checksum can show that two pieces are of one file."""
+        """Whether the partial file may be continued.
+
+        Only a validator or a checksum can show that two pieces are of one file.
+        """
         return self._revision is not None and bool(self._revision.validator or self._required)
 
     def _start_over(self) -> None:

@@ -19,7 +19,7 @@ _NEVER_A_PAGE = re.compile(
 
 @dataclass(frozen=True)
 class Wanted:
-    """`enforced` is false under --skip-checksums and --register-checksums."""
+    """A file that a builder asks for. `enforced` is false under --skip-checksums and --register-checksums."""
 
     url: str
     subfolder: str
@@ -49,7 +49,7 @@ class Wanted:
         return f"{self.filename or 'a file'} ({size})"
 
     def objection(self, path: Path, found: Identity) -> str | None:
-        """None if `path` is the wanted file. Otherwise what it is instead, for an error message."""
+        """Say what `path` is in place of the wanted file, for an error message. None if it is that file."""
         if found.same_bytes(self.registered):
             return None
         with open(path, "rb") as file:

@@ -67,7 +67,9 @@ class Checkpoint:
 
 
 class StageJournal:
-    """`notes` are the entries that come after phase 1. Once it is `consumed`, the buckets may be gone.
+    """One stage's checkpoints.
+
+    `notes` are the entries that come after phase 1. Once it is `consumed`, the buckets may be gone.
 
     `outputs` lists the files that phase 2 has made of them, which count only for as long as the notes do.
     Checkpoints stay on disk, since a large build has millions. A later one replaces one with the same start.
@@ -144,7 +146,10 @@ class StageJournal:
         self.keep_only(lambda _: True)
 
     def consume(self) -> None:
-        """From here on buckets are deleted, and no checkpoint can be redone alone. So all must be safe first."""
+        """Mark the buckets as given over to phase 2.
+
+        From here on buckets are deleted, and no checkpoint can be redone alone. So all must be safe first.
+        """
         if not self.consumed:
             # A young stage is within what a power cut may cost, and its buckets need never reach the disk.
             if self._is_resumed or time.monotonic() - self._began > SECONDS:

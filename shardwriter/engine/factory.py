@@ -17,7 +17,10 @@ from shardwriter.storage.input_files import input_files
 
 
 class BuilderFactory(abc.ABC):
-    """It should pickle with cloudpickle, for processes that cannot be forked, and import nothing heavy until used."""
+    """Makes the builder that a build runs, and says what it is made from.
+
+    It should pickle with cloudpickle, for processes that cannot be forked, and import nothing heavy until used.
+    """
 
     # Set before `_split_generators` is called. It lasts across resumed runs, while code and inputs are unchanged.
     scratch: Path
@@ -59,7 +62,10 @@ class BuilderFactory(abc.ABC):
         return digest_values([each for each in declared if each[0] in (Kind.CODE, Kind.CONFIG)])
 
     def list_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> Iterable[Input] | None:
-        """For --dry-run to compare. Asked after `digest_inputs`. None if they are not known one by one."""
+        """List the inputs for --dry-run to compare.
+
+        Asked after `digest_inputs`. None if they are not known one by one.
+        """
         folders = self.digested_folders(builder, options)
         return (file for folder in folders for file in input_files(folder, leave_out))
 
@@ -77,7 +83,7 @@ class BuilderFactory(abc.ABC):
 
     @abc.abstractmethod
     def digest_inputs(self, builder: Any, options: Options, leave_out: Collection[str]) -> str | None:
-        """Of all inputs but the files and folders at the absolute paths `leave_out`.
+        """Return a digest of all inputs but the files and folders at the absolute paths `leave_out`.
 
         None if it cannot be told, and ABSENT if there are none.
         """
@@ -87,7 +93,7 @@ class BuilderFactory(abc.ABC):
         return []
 
     def config_names(self) -> list[str]:
-        """For --all-configs. Asked after `builder`."""
+        """List the configs, for --all-configs. Asked after `builder`."""
         return []
 
     def with_features(self, features: Any) -> "BuilderFactory | None":
@@ -95,7 +101,7 @@ class BuilderFactory(abc.ABC):
         return None
 
     def wider_type(self) -> object | None:
-        """If the features were inferred: a type that would take the example which was just refused."""
+        """Return, if the features were inferred, a type that would take the example which was just refused."""
         return None
 
     def widened(self, wider_type: Any) -> "BuilderFactory":

@@ -99,7 +99,7 @@ class JobRecorder:
         return np.concatenate(self._keyed)[:count].tobytes() if self._keyed else b""
 
     def part(self, stop: int) -> TaskLogPart | None:
-        """For the tasks before `stop`. None if they can't be reused."""
+        """Return the log of the tasks before `stop`. None if they can't be reused."""
         if not self._reusable:
             return None
         rows = np.zeros(stop - self._start, TASK)

@@ -60,7 +60,10 @@ def _as_bytes(key: Any) -> bytes:
 
 
 def number_keys(keys: Sequence[Any], positions: Iterable[int]) -> tuple[list[int], set[str]]:
-    """For an unshuffled split: an int stands, and any other key gives way to its position. Also, which were met."""
+    """Return the sort keys of an unshuffled split, and the kinds of key that were met.
+
+    An int stands, and any other key gives way to its position.
+    """
     kinds = {NUMBERS if issubclass(kind, int) else POSITIONS for kind in set(map(type, keys))}
     return [int(key) if isinstance(key, int) else at for key, at in zip(keys, positions, strict=True)], kinds
 

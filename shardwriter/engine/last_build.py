@@ -32,7 +32,10 @@ class Details(NamedTuple):
 
 @dataclass(frozen=True)
 class LastBuild:
-    """It pickles as its paths. Its tables are files that each process maps, so their size costs no memory."""
+    """The published split that records may be copied from.
+
+    It pickles as its paths. Its tables are files that each process maps, so their size costs no memory.
+    """
 
     tables: Path  # a folder
     task_log: Path
@@ -47,7 +50,10 @@ class LastBuild:
         return LastBuild, tuple(getattr(self, each.name) for each in fields(self))
 
     def make_tables(self) -> None:
-        """Raises DamageError if the log does not say where every record is."""
+        """Write the tables that find a task's records.
+
+        Raises DamageError if the log does not say where every record is.
+        """
         rows, ranks, unpack_details = map_task_log(self.task_log)
         unpack_details(self.tables / "details")
         for name, column in (("first_record", "records"), ("first_detail", "details_size")):
@@ -82,11 +88,11 @@ class LastBuild:
         return len(ranks) - kept
 
     def records_of_first(self, tasks: int) -> int | None:
-        """None for all of them."""
+        """Count the records of the first `tasks` tasks. None if those are all the tasks."""
         return None if tasks == len(self._log[0]) else int(self._table("first_record")[tasks])
 
     def readable(self, record: Record) -> Record:
-        """For a look at one of its records before the shards are fetched."""
+        """Make one of its records readable before the shards are fetched."""
         if self.elsewhere and type(record) is StoredRecord and Path(record.path).parent == self.tables:
             return self.elsewhere.read(Path(record.path).name, record.offset + frames.HEADER_BYTES, record.size)
         return record
@@ -125,7 +131,7 @@ class LastBuild:
         return sizes
 
     def read(self, positions: NDArray[np.int64], *, references: bool) -> list[Record | None]:
-        """None for a damaged record. A reference is checked when it is copied."""
+        """Return these records, with None for a damaged one. A reference is checked when it is copied."""
         shards = np.searchsorted(self._shard_starts, positions, "right") - 1
         if self.index is None:
             return self._read_array_records(shards, positions - self._shard_starts[shards])

@@ -41,7 +41,7 @@ class MapStage(abc.ABC):
         self._journal.add(checkpoint)
 
     def _count(self, checkpoint: Checkpoint) -> None:
-        """For a new checkpoint, and for one that an earlier run left."""
+        """Add a checkpoint to the progress: a new one, or one that an earlier run left."""
         self._build.skips.add(self._split, self._journal.name, checkpoint.start, checkpoint.skips)
         self._tasks_done += checkpoint.stop - checkpoint.start
         self.yielded += checkpoint.count + sum("key" in entry for entry in checkpoint.skips)

@@ -28,7 +28,7 @@ class PlacedRecords(NamedTuple):
 
 
 class Reuser:
-    """For the tasks of one job, from number `start` on."""
+    """Copies from the last build the records of the tasks of one job, from number `start` on."""
 
     def __init__(
         self, last: LastBuild, start: int, fingerprints: Sequence[Fingerprint], chunk_bytes: int, references: bool

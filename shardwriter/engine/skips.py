@@ -27,7 +27,10 @@ def _entry_for(error: BuildError, source: str) -> Skipped:
 
 
 def public_entry(entry: Skipped) -> Skipped:
-    """For the list in the version folder, which people share. An input, a key or an error's text may be a secret."""
+    """Return an entry fit for the list in the version folder, which people share.
+
+    An input, a key or an error's text may be a secret.
+    """
     if "key" in entry:
         return {"split": entry["split"], "field": entry["field"], "reason": "the features refused an example"}
     return {"split": entry["split"], "reason": "an input failed"}

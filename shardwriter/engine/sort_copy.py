@@ -72,7 +72,7 @@ class Copying:
     def run(
         self, indexed: tuple[list[RangeOnDisk], FileReaders] | None, on_consumed: Callable[[], None]
     ) -> dict[str, seal.Seal]:
-        """`indexed` holds all the ranges, if the plan was made just now."""
+        """Copy all ranges into the shards. `indexed` holds all the ranges, if the plan was made just now."""
         stage, plan = self._stage, self._plan
         if not stage.consumed:
             for path in (*self._layout.shards, self._layout.index):
@@ -127,7 +127,7 @@ class Copying:
                 store.hand_over(span.file)
 
     def _is_published(self, name: str) -> bool:
-        """In a bucket, so that it need not be sent."""
+        """Whether the object store has this shard already, so that it need not be sent."""
         context = self._context
         return (
             context.store.place.remote

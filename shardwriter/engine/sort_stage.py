@@ -49,7 +49,10 @@ def write_split(
     counts_framing: bool,
     last_build: LastBuild | None = None,
 ) -> WrittenSplit:
-    """`shard_records` is for a builder that cuts its own shards. `describe` names a task in an error."""
+    """Sort a split's buckets into its shards.
+
+    `shard_records` is for a builder that cuts its own shards. `describe` names a task in an error.
+    """
     options = context.options
     is_in_input_order = isinstance(order, NumberOrder) and context.factory.keeps_input_order
     if is_in_input_order and options.ignore_duplicates:

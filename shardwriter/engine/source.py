@@ -85,7 +85,7 @@ class Tasks(abc.ABC):
         return {}
 
     def users_state(self) -> dict[str, object]:
-        """By name: the function that a plain loop would call for each input, and what it is given every time.
+        """Return, by name, the function that a plain loop would call for each input, and what it is given every time.
 
         If a task changes what these can reach, and later inputs would see that, the tasks run on one core.
         """
@@ -98,7 +98,7 @@ class Tasks(abc.ABC):
         """A hint that this worker is about to run these tasks, in this order."""
 
     def note_copied(self, is_copied: Callable[[int], bool]) -> None:  # noqa: B027
-        """Before a job: which of its tasks come from the last build."""
+        """Learn, before a job, which of its tasks come from the last build."""
 
     def after_job(self) -> None:  # noqa: B027
         """Called in a worker after a run of tasks, before their work is kept. It may raise RunSerially."""
@@ -112,7 +112,10 @@ class StageRunner(Protocol):
 
     @property
     def capped(self) -> bool:
-        """Only the first few examples are wanted, so a stage that only spreads the work is better left out."""
+        """Whether only the first few examples are wanted.
+
+        Then a stage that only spreads the work is better left out.
+        """
 
     def spill(self, name: str, tasks: Tasks, *, grouped: bool, shared: bool = False) -> Spill:
         """Run tasks that yield (key, record), both bytes, and keep the records on disk. Keys matter only if grouped.

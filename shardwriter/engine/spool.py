@@ -15,7 +15,7 @@ _BOUNDS = "q"
 
 
 class Spool(Sequence[Any]):
-    """It pickles as its path, and opens its files in the process that first reads it."""
+    """A list of values on disk. It pickles as its path, and opens its files in the process that first reads it."""
 
     def __init__(self, path: Path, count: int) -> None:
         self._path = path

@@ -23,7 +23,10 @@ class Standing:
 def standing_shards(
     build: BuildContext, stage: StageJournal, last: LastBuild | None, starts: Sequence[int], executor: Executor
 ) -> dict[int, Standing]:
-    """By number among the new shards, whose first records are `starts`. Fetches the others, if they are in a bucket."""
+    """Return the published shards that can stay, by number among the new shards, whose first records are `starts`.
+
+    Fetches the others, if they are in a bucket.
+    """
     if last is None or last.index is None:
         return {}
     digests = {name: digest for digest, name in build.published_files.items()}

@@ -80,7 +80,7 @@ def _check(worker: Worker, folder: Path, start: int, runs: list[SortedRun]) -> i
 
 
 def checked_last_build(build: BuildContext, last_build: LastBuild, setup: Setup) -> LastBuild | None:
-    """None unless a sample of the records that would be copied is what their tasks give now."""
+    """Return the last build if a sample of the records to be copied is what their tasks give now, and else None."""
     if not build.checks_samples:
         return last_build
     stored: dict[int, str] | None = run_apart(build, setup, stored_samples, last_build)
@@ -108,7 +108,10 @@ def _sample_differs(build: BuildContext, setup: Setup, stored: dict[int, str]) -
 
 
 def run_apart(build: BuildContext, setup: Setup, function: Callable[..., Any], *arguments: Any) -> Any:
-    """On a worker of its own, so that the workers for the tasks start as they would have. None if it is lost."""
+    """Run a function on a worker of its own, so that the workers for the tasks start as they would have.
+
+    None if it is lost.
+    """
     jobs, answers = [Job(function, arguments, setup.inherited.tasks.describe)], []
     with build.clock.stage(CHECKING):
         executor = build.executor(setup, timeout=build.options.task_timeout)

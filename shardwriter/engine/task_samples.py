@@ -44,7 +44,7 @@ def rerun_samples(worker: Worker, tasks: list[int], seconds: float = samples.ENO
 
 
 def _sample(context: TaskContext, task: int) -> str | None:
-    """None if the task can't be run just now."""
+    """Run a task and return its sample's digest, or None if the task can't be run just now."""
     if context.seeding:
         context.seeding.seed_for(task)
     try:
@@ -57,7 +57,10 @@ def _sample(context: TaskContext, task: int) -> str | None:
 
 
 def fill_sample(sample: RecordSample, items: Iterable[Pair], make_encoder: Callable[[], Encoder] | None) -> str:
-    """Its digest. No more items are read than it needs. Without an encoder, the pairs hold bytes already."""
+    """Fill a sample from a task's items, and return its digest.
+
+    No more items are read than it needs. Without an encoder, the pairs hold bytes already.
+    """
     for item in items:
         if type(item) is EncodedBatch:
             sample.add(item.keys, item.records)

@@ -41,7 +41,10 @@ class Watchdog:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        """Only the time spent inside the generator counts. No fork happens in it, so the thread may then report."""
+        """Time a wait for the generator.
+
+        Only the time spent inside the generator counts. No fork happens in it, so the thread may then report.
+        """
         self._waiting_since = time.monotonic()
         try:
             yield

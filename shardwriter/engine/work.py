@@ -28,7 +28,10 @@ _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
 class Work:
-    """`digest_inputs` leaves out the files that it is given."""
+    """The work that an interrupted build left, and whether it still holds.
+
+    `digest_inputs` leaves out the files that it is given.
+    """
 
     def __init__(
         self,
@@ -92,7 +95,7 @@ class Work:
         return False
 
     def _declared_changes(self) -> list[Change] | None:
-        """None if there is no work that this version can read."""
+        """List what has changed since the work was stored. None if there is no work that this version can read."""
         header = next(self._journal.read(), {})
         if header.get("version") != VERSION:
             if header:

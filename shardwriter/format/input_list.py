@@ -24,7 +24,7 @@ def write_input_list(path: Path, inputs: Iterable[Input]) -> None:
 
 
 def parse_input_list(content: bytes) -> list[Input] | None:
-    """None if it is damaged or of another version."""
+    """Return the listed inputs, or None if it is damaged or of another version."""
     if content.startswith(_HEADER):
         with contextlib.suppress(OSError, EOFError, ValueError, isal_zlib.error):  # type: ignore[arg-type]
             stream = decompressing(io.BytesIO(content[len(_HEADER) :]))

@@ -109,7 +109,10 @@ class StoredRecipe:
 
     @classmethod
     def parse(cls, content: bytes) -> "StoredRecipe | None":
-        """None if it is damaged or of another version. A recipe only saves work, so that is no error."""
+        """Return the recipe, or None if it is damaged or of another version.
+
+        A recipe only saves work, so that is no error.
+        """
         if not content.startswith(_HEADER.pack(_MAGIC, VERSION)):
             return None
         try:

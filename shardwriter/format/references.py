@@ -217,7 +217,7 @@ def _read_stored(records: dict[int, StoredRecord], buffer: memoryview, edges: li
 
 
 def read_fully(descriptor: int, target: memoryview, offset: int) -> bool:
-    """False if the file ends before `target` is full."""
+    """Fill `target` from the file. Return False if the file ends before `target` is full."""
     done = 0
     while done < len(target) and (count := os.preadv(descriptor, [target[done:]], offset + done)):
         done += count

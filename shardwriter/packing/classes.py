@@ -18,7 +18,7 @@ def class_name(text: str) -> str:
 
 
 def read_labels(given: "str | os.PathLike[str] | Iterable[str]") -> tuple[str, ...]:
-    """From a file with a name on each line, or from a list."""
+    """Read class names from a file with a name on each line, or from a list."""
     if isinstance(given, str | os.PathLike):
         try:
             given = decoded_text(files.read(files.absolute(given)), "utf-8", os.fspath(given)).strip().splitlines()
@@ -50,13 +50,13 @@ def spellings(found: Collection[str], labels: Sequence[str] | None) -> dict[str,
 
 
 def in_class_order(names: Collection[str]) -> tuple[str, ...]:
-    """As text, which is what other loaders do; but whole numbers by value, so that the class 10 comes after 9."""
+    """Sort class names as text, as other loaders do, but whole numbers by value, so that 10 comes after 9."""
     are_numbers = all(re.fullmatch("-?[0-9]{1,18}", name) for name in names)
     return tuple(sorted(sorted(names), key=int) if are_numbers else sorted(names))
 
 
 def lookalikes(by_split: Mapping[str, Collection[str]]) -> Iterator[tuple[str, bool]]:
-    """For two classes that may be one typed in two ways: what to say, and whether some split has both."""
+    """Find pairs of classes that may be one typed in two ways. Yield what to say, and whether some split has both."""
     seen: dict[str, str] = {}
     for name in sorted(set().union(*by_split.values())):
         if (first := seen.setdefault(_folded(name), name)) == name:

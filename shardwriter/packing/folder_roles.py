@@ -28,7 +28,7 @@ class Role(NamedTuple):
 
 
 def roles_of(listing: Listing, names: Iterable[str], is_one_of_several: bool) -> dict[str, Role]:
-    """By folder below the source. `names` are the paths of its examples there."""
+    """Say what each folder means, by its path below the source. `names` are the paths of its examples there."""
     folders: dict[str, list[str]] = {}
     in_file_names: set[str] | None = set()  # The splits that all files are named for.
     for name in names:
@@ -75,7 +75,7 @@ def _pattern(name: str) -> str:
 
 
 def _splits_among(names: Collection[str]) -> dict[str, str]:
-    """Empty unless all are splits."""
+    """Return each folder's split, or nothing unless all are splits."""
     words = {name: split_words(name) for name in names}
     if any(len(each) != 1 for each in words.values()):
         return {}

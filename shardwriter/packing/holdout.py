@@ -25,7 +25,7 @@ class Holdout:
         return cls(tuple(shares.items()))
 
     def origins(self, found: Collection[str]) -> dict[str, str]:
-        """For each split of the dataset, the split of the source that its examples come from."""
+        """Return, for each split of the dataset, the split of the source that its examples come from."""
         for name, _ in self.shares:
             if name in found:
                 raise UsageError(f"The source has a split {name} already. Give --holdout another name.")

@@ -52,7 +52,10 @@ class Others:
         return together.warning(f"Left out, as not {self._format.name}")
 
     def questions(self, taken: Sequence[Listing], is_chosen: bool) -> Iterator[str]:
-        """With --source-format the user has chosen among formats, but not among the files of one."""
+        """Yield what must be asked about the files that are left out.
+
+        With --source-format the user has chosen among formats, but not among the files of one.
+        """
         if not self._by_suffix:
             return
         format = self._format

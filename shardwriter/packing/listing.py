@@ -37,7 +37,7 @@ class Listing:
         return {kind_of_name(file.path): file.path for file in self.files}
 
     def name_of(self, file: File) -> str:
-        """Its path below the folder that was given."""
+        """Return a file's path below the folder that was given."""
         return file.path[len(self.place.rstrip("/")) + 1 :] if self.is_folder else os.path.basename(file.path)
 
     def without(self, is_left_out: Callable[[File], object], note: Callable[[File], None]) -> "Listing":

@@ -103,7 +103,10 @@ def _load(name: str) -> Any:
 
 
 def _img2dataset_shards(listings: Sequence[Listing]) -> set[str]:
-    """It writes 00000.tar or a folder 00000, and beside that 00000.parquet and 00000_stats.json."""
+    """Find the shards that img2dataset wrote.
+
+    It writes 00000.tar or a folder 00000, and beside that 00000.parquet and 00000_stats.json.
+    """
     if not any(".json" in each.one_of_each and ".parquet" in each.one_of_each for each in listings):
         return set()
     paths = [file.path for each in listings for file in each.files]

@@ -160,7 +160,7 @@ class Settings:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Settings":
-        """None stands for the default."""
+        """Check the options of `pack`. None stands for the default."""
         parsers = {field.name: field.metadata.get("parse") for field in dataclasses.fields(cls)}
         values = {name: value for name, value in given.items() if value is not None}
         return cls(**{name: parse(value) if (parse := parsers[name]) else value for name, value in values.items()})
@@ -201,7 +201,7 @@ class Settings:
         )
 
     def excludes(self, name: str) -> bool:
-        """`name` is a path below the source."""
+        """Whether --exclude leaves a file out. `name` is a path below the source."""
         patterns = (each.removeprefix("./").rstrip("/") for each in self.exclude)
         return any(fnmatch.fnmatchcase(f"/{name}/", f"*/{each}/*") for each in patterns)
 

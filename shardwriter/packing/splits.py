@@ -48,7 +48,10 @@ def by_split(listings: Sequence[Listing]) -> dict[str, list[File]]:
 
 
 def _by_hub_names(paths: Collection[str], questions: list[str]) -> dict[str, str] | None:
-    """On the Hub, data/NAME-00000-of-00002.parquet belongs to the split NAME, whatever that is."""
+    """Find the splits of files that are named as on the Hugging Face Hub.
+
+    On the Hub, data/NAME-00000-of-00002.parquet belongs to the split NAME, whatever that is.
+    """
     matches = {path: _HUB_SHARD.fullmatch(os.path.basename(path)) for path in paths}
     if not paths or not all(matches.values()):
         return None

@@ -317,7 +317,7 @@ class DatasetBuild:
             return Finished(new, recipe.write(name, bool(downloads), self._inputs()))
 
     def _publish(self, build: BuildContext, old: Published | None, finished: Finished, is_guarded: bool) -> bool:
-        """True if a reader would see a change."""
+        """Publish the new build. Return True if a reader would see a change."""
         store, new, check = self._store, finished.dataset, self._options.check
         stop_observing()
         has_changed = not is_same(build, old, new)

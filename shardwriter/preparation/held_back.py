@@ -30,7 +30,7 @@ def hold_back(build: BuildContext, finished: Finished) -> None:
 
 
 def take_held_back(build: BuildContext, old: Published | None) -> Finished | None:
-    """None unless it is asked for, whole, and made from what a build would be made from now."""
+    """Return the build that a check held back, if it is asked for, whole, and made from today's inputs and code."""
     path, store = build.store.scratch / _NAME, build.store
     note = json.loads(path.read_bytes()) if path.exists() else {}
     path.unlink(missing_ok=True)

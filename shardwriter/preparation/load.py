@@ -9,7 +9,7 @@ from shardwriter.remedies import is_installed, remedy_for_module
 
 
 def load(name: str, **arguments: Any) -> Any:
-    """`tfds.load`, with its arguments and its result, but a dataset that is missing is built by `prepare`.
+    """Do as `tfds.load`, with its arguments and its result, but a dataset that is missing is built by `prepare`.
 
     `download_and_prepare_kwargs` may hold any option of `prepare`, such as `memory`.
     """

@@ -38,7 +38,7 @@ def pack(
 
 
 def _signature() -> inspect.Signature:
-    """With every field of `Settings` spelled out, for `help` and for completion."""
+    """Return `pack`'s signature with every field of `Settings` spelled out, for `help` and for completion."""
     written = inspect.signature(pack)
     source, name, options = written.parameters.values()
     settings = [

@@ -32,7 +32,10 @@ class Finished:
 def run_build(
     factory: BuilderFactory, options: Options, budget: Budget, shortcuts: Shortcut, random_state: Any, channel: Channel
 ) -> None:
-    """`random_state` is the caller's, so that a seed set there holds here."""
+    """Run a build in the build process, and report to the caller.
+
+    `random_state` is the caller's, so that a seed set there holds here.
+    """
     restore_globals(random_state)
     pid = os.getpid()
 

@@ -56,7 +56,7 @@ def digest_settings(factory: BuilderFactory, builder: Any, options: Options, dec
 
 
 class RecipeWriter:
-    """`kept` are the splits that come from the build whose recipe is `old`."""
+    """Writes down what a build was made from. `kept` are the splits that come from the build whose recipe is `old`."""
 
     def __init__(
         self, build: BuildContext, built: dict[str, SplitSources], old: StoredRecipe | None, kept: Collection[str]
@@ -142,7 +142,10 @@ class RecipeWriter:
         return digest.hexdigest()
 
     def _write_task_log(self, stage: StageJournal) -> str | None:
-        """Its name. None if a task's records may depend on other tasks, through random state or a dict."""
+        """Write a split's task log, and return its name.
+
+        None if a task's records may depend on other tasks, through random state or a dict.
+        """
         tasks = records = 0
         for checkpoint in stage.in_order():
             if checkpoint.random or not checkpoint.is_logged:
@@ -176,7 +179,7 @@ class _PathSet:
 
 
 def _once_each(dependencies: Iterable[Dependency]) -> Iterator[Dependency]:
-    """As far as a bounded memory tells."""
+    """Drop repeated dependencies, as far as a bounded memory tells."""
     seen: set[Dependency] = set()
     for each in dependencies:
         if each not in seen:

@@ -17,7 +17,10 @@ _FETCH_BYTES = 8 << 20
 
 
 def open_last_build(build: BuildContext, old: Published, split: str, shared: str) -> LastBuild | None:
-    """`shared` is the digest of all that this build's tasks have in common."""
+    """Open the published split, if its records may be copied.
+
+    `shared` is the digest of all that this build's tasks have in common.
+    """
     recipe = old.recipe and old.recipe.header.splits.get(split)
     try:
         if not (recipe and recipe.task_log) or old.file_format == "parquet":

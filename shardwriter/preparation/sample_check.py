@@ -33,7 +33,7 @@ from shardwriter.storage.store import Store
 
 
 class _CannotCheck(BaseException):
-    """Not an Exception, so that the builder's own handlers let it through."""
+    """Ends the check of a sample. Not an Exception, so that the builder's own handlers let it through."""
 
 
 def sample_doubt(factory: BuilderFactory, store: Store, old: Published, options: Options, budget: Budget) -> str | None:

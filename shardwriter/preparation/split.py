@@ -43,7 +43,10 @@ class BuiltSplit:
 
 
 class SplitBuild:
-    """`shared` holds the stages that several splits use. `old` is the build that records may be copied from."""
+    """Builds one split.
+
+    `shared` holds the stages that several splits use. `old` is the build that records may be copied from.
+    """
 
     def __init__(self, build: BuildContext, name: str, shared: dict[str, Any], old: Published | None) -> None:
         self._build = build
@@ -199,7 +202,7 @@ class SplitBuild:
             self._sources.recipe.samples = [(task, digests[task]) for task in sampled if task in digests]
 
     def _shared_digest(self, tasks: Tasks) -> str | None:
-        """Of all that decides a task's records, but for its own input."""
+        """Return a digest of all that decides a task's records, but for its own input."""
         build = self._build
         if self._cap is not None or build.has_run_tasks_here:
             return None

@@ -15,7 +15,7 @@ from shardwriter.preparation.split import BuiltSplit, SplitBuild
 def build_splits(
     build: BuildContext, splits: Splits, plan: Plan, old: Published | None, shared: dict[str, Any]
 ) -> dict[str, BuiltSplit]:
-    """`shared` gathers the stages that several splits use."""
+    """Build the splits one after the other. `shared` gathers the stages that several splits use."""
     wanted = [name for name in splits.names if name in (plan.splits or splits.names) and name not in plan.kept]
     _require_no_need_of_left_out(splits, wanted, plan)
     built: dict[str, BuiltSplit] = {}

@@ -33,7 +33,10 @@ from shardwriter.sort.spill import Spill, cut_spill
 
 
 class SplitStageRunner:
-    """`stored` lasts as long as the build, for the stages that several splits share. `split` is None after the last."""
+    """Runs the stages that a split's source asks for.
+
+    `stored` lasts as long as the build, for the stages that several splits share. `split` is None after the last.
+    """
 
     def __init__(self, build: BuildContext, split: str | None, stored: dict[str, Any]) -> None:
         self._build = build

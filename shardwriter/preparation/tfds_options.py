@@ -34,7 +34,10 @@ _DESCRIPTIVE = (
 
 
 def run(build: DatasetBuild, factory: BuilderFactory, options: Options, caller: int, report: Report) -> Result:
-    """`caller` is the process that another run is told about, if it finds a lock held."""
+    """Run a build, with the steps that `tfds build`'s options add.
+
+    `caller` is the process that another run is told about, if it finds a lock held.
+    """
     if ignored := options.download_config.ignored:
         report(Message(f"These settings have no meaning here, and are ignored: {', '.join(ignored)}.", warning=True))
     steps = _Steps(build.builder, options, caller, report)

@@ -38,7 +38,7 @@ _MODES = {
 
 
 def parse_prepare_options(given: Mapping[str, Any]) -> Options:
-    """As `parse_options`, with the meanings that `tfds build` gives."""
+    """Parse as `parse_options` does, with the meanings that `tfds build` gives."""
     fields = _fields(given.get("download_config"))
     mode = str(getattr(fields.get("download_mode"), "value", fields.get("download_mode", ""))).lower()
     if mode and mode not in _MODES:
@@ -61,7 +61,7 @@ def parse_prepare_options(given: Mapping[str, Any]) -> Options:
 
 
 def _fields(config: Any) -> dict[str, Any]:
-    """`config` is JSON, a dict, or TFDS's DownloadConfig."""
+    """Return the fields of a download config. `config` is JSON, a dict, or TFDS's DownloadConfig."""
     if dataclasses.is_dataclass(config):
         values = {each.name: (getattr(config, each.name), each.default) for each in dataclasses.fields(config)}
         config = {name: value for name, (value, default) in values.items() if value != default}

@@ -37,7 +37,7 @@ class ArrayRecordShard:
         check_count(folder, name, found, expected)
 
     def read(self, number: int) -> bytes:
-        """After an error, the shard must be opened again."""
+        """Return one record. After an error, the shard must be opened again."""
         try:
             record: bytes = self._reader.read([number])[0]
         except RuntimeError as error:

@@ -36,7 +36,7 @@ class SplitDifference:
 
 @dataclass(frozen=True)
 class Difference:
-    """`dataclasses.asdict` of this is what `--json` prints."""
+    """What `diff` returns. `dataclasses.asdict` of this is what `--json` prints."""
 
     old: str  # the folder
     new: str
@@ -118,6 +118,6 @@ def _spans_but_for(selection: Selection, shared: "collections.Counter[Any]") -> 
 
 
 def _hashes(chunks: Chunks) -> NDArray[np.uint64]:
-    """Of the fields in order of name, since stock TFDS writes them in any."""
+    """Hash each record, with its fields in order of name, since stock TFDS writes them in any."""
     records: Iterator[Any] = (record for chunk in chunks for record in one_by_one(chunk))
     return np.fromiter((xxhash.xxh3_64_intdigest(join_record(split_record(each))) for each in records), np.uint64)

@@ -69,7 +69,7 @@ class Stream(launcher.TorchIterable):
 
     @property
     def _pass_epoch(self) -> int:
-        """That of the latest pass, which a loader's workers finish some batches before the trainer does."""
+        """Return the epoch of the latest pass, which a loader's workers finish some batches before the trainer does."""
         return int(self._shared.memory.epoch)
 
     @property
@@ -235,7 +235,10 @@ class Stream(launcher.TorchIterable):
         return schedule
 
     def _find_place(self) -> None:
-        """Asked again at each use, since a trainer may start its processes after the stream is made."""
+        """Find this process's rank and the world size.
+
+        Asked again at each use, since a trainer may start its processes after the stream is made.
+        """
         if (layout := self._layout).told_by == "variables":
             in_group = launcher.place_in_group()
             place = in_group or launcher.place_in_variables() or layout.place

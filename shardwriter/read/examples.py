@@ -97,7 +97,7 @@ class ExampleReader:
 
     @functools.cached_property
     def open_shapes(self) -> dict[str, tuple[int, ...] | None]:
-        """For each field of numbers whose features leave a size open: the shape of all its values, or None."""
+        """Return, for each field of numbers whose features leave a size open: the shape of all its values, or None."""
         return {
             path: shared_shape(self.selection, (path, leaf, lengths))
             for path, leaf, lengths in leaves(self.features)
@@ -126,7 +126,7 @@ class ExampleReader:
         return example
 
     def batch(self, numbers: Numbers, fetched: Sequence[Fetched]) -> Example:
-        """Its columns are not yet `finished`."""
+        """Decode records into a batch. Its columns are not yet `finished`."""
         batch, substituted = None, np.zeros(len(fetched), bool)
         if fetched and not has_damage(fetched):
             # Whatever goes wrong here happens again below, where it is known which record is at fault.

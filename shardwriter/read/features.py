@@ -54,7 +54,7 @@ class StoredFeatures(Mapping[str, "StoredFeatures"]):
 
 
 def stored_features(folder: Folder, schema: Feature) -> StoredFeatures:
-    """`schema` is what `read_features` gave, or a selection of its fields."""
+    """Return the features as they are stored. `schema` is what `read_features` gave, or a selection of its fields."""
     node, files = read_json(folder, FEATURES_NAME), dict[str, bytes]()
 
     def read_text(name: str) -> str | None:

@@ -94,7 +94,7 @@ class Feed:
                     yield example
 
     def batches(self, share: Share) -> Generator[Any, None, None]:
-        """Their columns are not yet `finished`."""
+        """Yield this process's batches. Their columns are not yet `finished`."""
         size, varying = share.batch_size, self.varying
         if any(transforms := self._transforms(share, varying)):  # A transform takes one example.
             with contextlib.closing(self._examples(share, transforms)) as examples:
@@ -182,6 +182,6 @@ class MixedFeed(Feed):
         return map_columns(functools.partial(joined, order=sources.argsort(kind="stable").argsort()), *parts)
 
     def _prefetch(self, source: int) -> int:
-        """By weight, so that every source reads about as far into the future."""
+        """Share the prefetch out by weight, so that every source reads about as far into the future."""
         weights = self._interleaving.weights
         return -(-super()._prefetch(source) * weights[source] // sum(weights))

@@ -30,7 +30,7 @@ class Interleaving:
         return counts
 
     def draws(self, epoch: int, positions: Numbers) -> tuple[Numbers, Numbers]:
-        """For each position: its source, and how many draws from that source came before it in this epoch."""
+        """Return, for each position, its source, and how many draws from that source came before it in this epoch."""
         sources, draws = np.empty_like(positions), np.empty_like(positions)
         blocks, within = np.divmod(positions, _BLOCK)
         for run in equal_runs(blocks):

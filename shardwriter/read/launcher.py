@@ -61,7 +61,7 @@ def _xla_place() -> tuple[int, int] | None:
 
 
 def check_variables(world_size: int) -> None:
-    """For a process about to read with no rank, or with one that only variables have told it."""
+    """Check the launcher's variables before reading with no rank, or with one that only they have given."""
     if os.environ.get("WORLD_SIZE", str(world_size)) != str(world_size):
         raise UsageError(
             "WORLD_SIZE is set but RANK is not. Start the process group first, or pass rank and world_size."
@@ -69,7 +69,7 @@ def check_variables(world_size: int) -> None:
 
 
 def check_ranks_divide_data(is_divider_known: bool) -> None:
-    """For a process about to read the share of its own rank, which the user did not give."""
+    """Check that ranks are meant to divide the data, before reading by a rank that the user did not give."""
     if frameworks.has_model_parallel_groups() or accelerate.has_model_parallelism():
         raise UsageError(
             "This job splits its model or its sequences over ranks, so some ranks need the same batches. "

@@ -33,7 +33,7 @@ _WORTH_SAYING = 4 * GIB
 
 
 def _file_name(folder: Folder, split: Split, subject: str, suffix: str) -> str:
-    """It changes with the shards, so a stale file is never found."""
+    """Name the file that keeps a measure. The name changes with the shards, so a stale file is never found."""
     shards = [folder.digests.get(shard) or folder.stamp(shard)[:2] for shard in split.shards]
     return f"shardwriter.{split.name}.{hashlib.sha256(repr((shards, subject)).encode()).hexdigest()[:16]}.{suffix}"
 

@@ -28,7 +28,7 @@ def read_json(folder: Folder, name: str) -> Any:
 
 
 def read_digests(folder: Folder) -> dict[str, str]:
-    """As `folder.digests`, but a missing or damaged SHA256SUMS is an error."""
+    """Return `folder.digests`, but a missing or damaged SHA256SUMS is an error."""
     return folder.digests or checksums.parse_checksums(folder.read(checksums.NAME), folder.place(checksums.NAME))
 
 

@@ -54,7 +54,10 @@ def mix(
 
 
 def _whole_weights(weights: list[Any], count: int) -> tuple[int, ...]:
-    """In the same ratios. Decimals are taken as written, so that [0.7, 0.3] and [7, 3] give one order."""
+    """Return whole numbers in the same ratios.
+
+    Decimals are taken as written, so that [0.7, 0.3] and [7, 3] give one order.
+    """
     with contextlib.suppress(ValueError):
         fractions = [Fraction(str(each)) for each in weights if isinstance(each, numbers.Real)]
         if len(fractions) == len(weights) == count and min(fractions) >= 0 and any(fractions):
@@ -103,7 +106,10 @@ def _stored_fields(source: StreamSource) -> dict[str, str]:
 
 
 def _sampled_fields(source: StreamSource, pad: bool) -> dict[str, str]:
-    """Only running a transform tells what it gives, so it is run on one example."""
+    """Describe the fields of a source's examples.
+
+    Only running a transform tells what it gives, so it is run on one example.
+    """
     reader, number, transform = source.reader, source.arguments.offset, source.arguments.transform
     (example,) = reader.examples(np.array([number]))
     marks = {PADDING: np.False_} if pad else {}

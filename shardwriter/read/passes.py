@@ -27,7 +27,10 @@ def map_records(
     take: Callable[[Found], None],
     budget: Budget,
 ) -> None:
-    """`take` gets the results in order, and the cuts don't depend on the workers, so neither does any sum."""
+    """Run a function over records, on workers.
+
+    `take` gets the results in order, and the cuts don't depend on the workers, so neither does any sum.
+    """
     step = max(1, min(_JOB_RECORDS, _JOB_BYTES * selection.count // max(selection.bytes, 1)))
     parts = [span[at : at + step] for span in spans for at in range(0, len(span), step)]
     jobs = (

@@ -79,7 +79,10 @@ def keep_freed_memory() -> None:
 def _chunks(
     selection: Selection, blocks: Iterable[Block], max_memory: int, max_stored: float, batch_size: int
 ) -> Iterator[tuple[Numbers, Ranges, int]]:
-    """Each with its stored bytes. They end where a batch does, if they can, which spares joining their columns."""
+    """Yield chunks of record numbers, each with its stored bytes.
+
+    They end where a batch does, if they can, which spares joining their columns.
+    """
     for numbers, ahead in blocks:
         stored = np.concatenate([[0], np.cumsum(selection.sizes(numbers))])
         limits = (stored, int(max_stored)), (stored + np.arange(len(stored)) * _OBJECT_BYTES, max_memory)

@@ -52,7 +52,7 @@ def has_damage(fetched: Sequence[Fetched]) -> bool:
 
 
 def one_by_one(fetched: Sequence[Fetched]) -> Sequence[Fetched]:
-    """For iterating without a copy of each record."""
+    """Return the records as a sequence that copies none of them."""
     return views_of(fetched.data, *fetched.record_spans()) if isinstance(fetched, Frames) else fetched
 
 
@@ -140,7 +140,10 @@ class Records(ABC):
     def bytes_between(self, start: int, stop: int) -> int: ...
 
     def expect(self, total: int, window: int | None) -> bool:
-        """`total` bytes will be read, shuffled within `window` bytes. False if each record then costs a request."""
+        """Say that `total` bytes will be read, shuffled within `window` bytes.
+
+        False if each record then costs a request.
+        """
         return True
 
     def expect_repeats(self) -> None:  # noqa: B027
@@ -199,7 +202,10 @@ class TFRecords(Records):
         return super().fetch(numbers)
 
     def _fetch_in_bulk(self, numbers: Numbers, by_column: bool) -> Frames | LargeRecords | None:
-        """None if any record is damaged. Reading them one by one then shows which."""
+        """Read many records in one call.
+
+        Return None if any record is damaged. Reading them one by one then shows which.
+        """
         order = numbers.argsort()
         stored = numbers[order]
         shards, starts = self._shards_of(stored), self._index[stored]

@@ -133,7 +133,7 @@ class RemoteRecords(TFRecords):
         return self._take(piece, numbers, lambda ranges: [held[at : at + size] for at, size in ranges])
 
     def _from_cache(self, piece: _Piece, numbers: Numbers) -> list[Fetched]:
-        """Empty if the piece is not there."""
+        """Read records from a cached piece. The list is empty if the piece is not there."""
         if self.split.shards[piece.shard] not in self.folder:
             return []
         key = self._key(piece)

@@ -74,7 +74,7 @@ class Selection:
         return records.references(within) if type(records) is TFRecords and not others else None
 
     def shards(self) -> Iterator[tuple[str, int, int, int]]:
-        """For each shard in turn: its name, the first record selected from it, that one's number here, and a count."""
+        """Yield each shard's name, the first record selected from it, that one's number here, and a count."""
         for (split, start, stop), first in zip(self.parts, self._firsts.tolist(), strict=False):
             ends = itertools.accumulate(split.lengths)
             for shard, length, end in zip(split.shards, split.lengths, ends, strict=True):
@@ -101,7 +101,7 @@ class Selection:
                 self._records[part.split.name].read_ahead(begin, end)
 
     def _by_part(self, numbers: Numbers) -> Iterator[tuple[str, NDArray[np.intp], Numbers]]:
-        """For each part: its split, which of `numbers` fall in it, and their numbers within that split."""
+        """Yield, for each part, its split, which of `numbers` fall in it, and their numbers within that split."""
         owners = self._firsts.searchsorted(numbers, "right") - 1
         for owner in np.unique(owners).tolist():
             places, part = np.flatnonzero(owners == owner), self.parts[owner]

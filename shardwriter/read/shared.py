@@ -88,7 +88,7 @@ class SharedState:
         return int(self.memory.passes[worker % _ROWS])
 
     def set_passes(self, worker: int | None, passes: int) -> None:
-        """None stands for all workers."""
+        """Set a worker's count of passes. None stands for all workers."""
         for row in range(_ROWS) if worker is None else [worker % _ROWS]:
             self.memory.passes[row] = passes
 
@@ -98,7 +98,7 @@ class SharedState:
             self.memory.next_epoch = epoch + 1
 
     def forget_finished(self, worker: int | None) -> None:
-        """None stands for all workers."""
+        """Forget that a worker has finished its pass. None stands for all workers."""
         self.memory.next_epoch = 0
         for row in range(_ROWS) if worker is None else [worker % _ROWS]:
             self.memory.finished[row] = 0

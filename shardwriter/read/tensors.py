@@ -34,7 +34,10 @@ class _OnArrival:
 
 
 def as_tensors(column: Any) -> Any:
-    """In a loader's worker, what it returns turns into the tensors in the main process."""
+    """Convert a column's arrays to tensors.
+
+    In a loader's worker, what it returns turns into the tensors in the main process.
+    """
     column = stacked(column)
     if not launcher.in_loader_worker():
         return _converted(column)

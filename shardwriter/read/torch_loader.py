@@ -73,7 +73,10 @@ class Loader(DataLoader):  # type: ignore[misc]
             stream.set_epoch(progress.epoch + 1)
 
     def _start_workers(self) -> Iterator[Any]:
-        """Their copies of the stream must not move on: they may finish a pass that the trainer has broken off."""
+        """Start the loader's workers.
+
+        Their copies of the stream must not move on: they may finish a pass that the trainer has broken off.
+        """
         self._stream._has_outer_count = True
         try:
             batches: Iterator[Any] = super().__iter__()
@@ -118,7 +121,7 @@ class Loader(DataLoader):  # type: ignore[misc]
 
 
 def _catch_up(stream: Stream, epoch: int) -> None:
-    """Only forwards: Lightning Fabric counts from 0 again in a resumed job."""
+    """Move the stream to an epoch, but only forwards: Lightning Fabric counts from 0 again in a resumed job."""
     if epoch > stream._pass_epoch:
         stream.set_epoch(epoch)
 

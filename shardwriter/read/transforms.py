@@ -66,7 +66,7 @@ class Transform:
 
 
 def values_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """With their paths, through dicts and tuples."""
+    """Yield the values in an example with their paths, through dicts and tuples."""
     if not isinstance(value, Mapping | tuple):
         yield path, value
         return

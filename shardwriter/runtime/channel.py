@@ -45,7 +45,7 @@ class Channel:
                     self._socket.sendall(view)
 
     def receive(self) -> Any:
-        """Raises EOFError once the other side is gone."""
+        """Wait for the next message. Raises EOFError once the other side is gone."""
         try:
             (count,) = _COUNT.unpack(self._read(_COUNT.size))
             parts = _PART.iter_unpack(self._read(count * _PART.size))

@@ -35,7 +35,7 @@ class Child:
 
     @classmethod
     def fork(cls, main: Main, output: int | None = None) -> "Child":
-        """`output` replaces the child's stdout and stderr."""
+        """Run `main` in a forked process. `output` replaces the child's stdout and stderr."""
         ours, theirs = socket.socketpair()
         parent = os.getpid()
         with warnings.catch_warnings():
@@ -101,7 +101,7 @@ def kill_all(children: Sequence[Child]) -> None:
 
 
 def _descendants(children: set[int]) -> list[psutil.Process]:
-    """From one listing of the machine's processes, which is slow to make."""
+    """Find the children's descendants from one listing of the machine's processes, which is slow to make."""
     found = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):

@@ -12,7 +12,10 @@ PipeId = tuple[int, int]  # device and inode
 
 
 def reserve_standard_descriptors() -> None:
-    """If stdin, stdout or stderr is closed, our next file or socket would take its number, and be written into."""
+    """Open any of the first three descriptors that is closed.
+
+    If stdin, stdout or stderr is closed, our next file or socket would take its number, and be written into.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

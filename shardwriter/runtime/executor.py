@@ -41,7 +41,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Lost:
-    """In place of a checkpoint: the task killed its worker twice, timed out, or does not fit in the budget."""
+    """A job's result when the task killed its worker twice, timed out, or does not fit in the budget."""
 
     task: int
     error: BuildError

@@ -11,7 +11,10 @@ STALL_SECONDS = 120.0
 def judge_stall(
     seconds: float, timeout: float | None, was_reported: bool, describe: Callable[[], tuple[str, str]]
 ) -> BuildError | Message | None:
-    """`describe` gives the work's name and its stack."""
+    """Decide whether silent work has timed out, or should be reported.
+
+    `describe` gives the work's name and its stack.
+    """
     if timeout and seconds > timeout:
         subject, stack = describe()
         return BuildError(f"{subject} gave nothing for {timeout:g} s, which is the --task-timeout.", stack)

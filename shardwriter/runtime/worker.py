@@ -125,7 +125,10 @@ class WorkerProcess:
 
     @staticmethod
     def spawn(pickled_rebuild: bytes, status_file: Path, slot: int, kept: list[Child]) -> Child:
-        """`kept` are processes that wait for another stage. One of them is taken in place of a new one."""
+        """Start a worker afresh.
+
+        `kept` are processes that wait for another stage. One of them is taken in place of a new one.
+        """
         while kept:
             child = kept.pop()
             with contextlib.suppress(ConnectionError):

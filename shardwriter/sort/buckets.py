@@ -56,7 +56,7 @@ class SortedRun(NamedTuple):
 
     @property
     def end(self) -> int:
-        """In the writer's key file."""
+        """Where the run ends in the writer's key file."""
         return sum(self.keys_at) + self.extent_count * EXTENT.itemsize + frames.OVERHEAD
 
     def to_json(self) -> list[Any]:
@@ -82,7 +82,7 @@ def keys_path(folder: Path, writer: int) -> Path:
 
 
 def bucket_files(folder: Path) -> list[Path]:
-    """With those of keys, and the indexes that phase 2 makes."""
+    """List a folder's bucket files, with those of keys, and the indexes that phase 2 makes."""
     return [path for path in folder.iterdir() if path.suffix in (".bucket", KEYS_SUFFIX, ".extents", ".entries")]
 
 
@@ -170,7 +170,10 @@ class BucketWriter:
     def add(
         self, keys: Keys, records: Sequence[Record], tasks: ArrayLike, ranks: NDArray[np.int64] | None = None
     ) -> None:
-        """`tasks` names the task behind each record, and never falls. `ranks` are the keys', if they are known."""
+        """Add a batch of records.
+
+        `tasks` names the task behind each record, and never falls. `ranks` are the keys', if they are known.
+        """
         if not len(records):
             return
         entries = np.zeros(len(records), ENTRY)

@@ -19,7 +19,7 @@ _PAIR = np.dtype([("rank", "<i8"), ("first", "<i8")])
 
 
 def find_repeats(folder: Path, keyed: Iterable[bytes], count: int) -> None:
-    """`keyed` has a row for each of `count` records."""
+    """Write the table of the ranks to drop. `keyed` has a row for each of `count` records."""
     with Partitions(KEYED, count, folder) as partitions, durable.drafting(folder / _NAME) as draft:
         for rows in (np.frombuffer(each, KEYED) for each in keyed):
             partitions.add(rows, rows["hash"][:, 0])
@@ -38,7 +38,7 @@ def _repeats_in(rows: NDArray[np.void]) -> NDArray[np.void]:
 
 
 def first_ranks(folder: Path, ranks: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For each record, the rank of the first with its key: its own, unless it is dropped."""
+    """Return, for each record, the rank of the first with its key: its own, unless it is dropped."""
     path = folder / _NAME
     if not len(ranks) or not path.exists() or not path.stat().st_size:
         return ranks

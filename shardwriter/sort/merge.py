@@ -34,7 +34,10 @@ class RepeatedKey:
 
 
 class SortedRange:
-    """`sizes` holds the framed size of each record, in order. Records of equal rank keep the order they came in."""
+    """A range's index, sorted.
+
+    `sizes` holds the framed size of each record, in order. Records of equal rank keep the order they came in.
+    """
 
     def __init__(self, source: AnyRange) -> None:
         self._source = source
@@ -76,7 +79,7 @@ class SortedRange:
         return None
 
     def _runs_of(self, start: int, stop: int) -> list[tuple[int, int, int]]:
-        """For records of one rank: the writer of each run that holds some, and the offset and size of its keys."""
+        """Find the runs that hold these records of one rank: each one's writer, and its keys' offset and size."""
         tied, rank = self._entries.take(slice(start, stop)), int(self.ranks[start])
         runs: dict[tuple[int, int, int], None] = {}
         for block in self._source.extent_blocks():

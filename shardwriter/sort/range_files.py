@@ -79,7 +79,10 @@ class RangeOnDisk:
 
 
 class FileReaders:
-    """For each bucket file, how many ranges have yet to read it. Ranges are known by their place in `bounds`."""
+    """Counts, for each bucket file, how many ranges have yet to read it.
+
+    Ranges are known by their place in `bounds`.
+    """
 
     def __init__(self) -> None:
         self._files = self._firsts = self._lasts = self._waiting = np.empty(0, np.int64)

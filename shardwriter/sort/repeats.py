@@ -25,7 +25,7 @@ _Run = tuple[int, int, int]  # the writer, and the offset and size of the run's 
 
 
 def first_of_each_key(source: Range | RangeOnDisk, entries: Entries) -> NDArray[np.intp]:
-    """Of `entries`, which are sorted by rank, those to keep, in the exact order of their keys."""
+    """Choose which of `entries`, which are sorted by rank, to keep. They come in the exact order of their keys."""
     tied = np.flatnonzero(_has_equal_neighbour(entries.ranks))
     if not len(tied):
         return np.arange(len(entries.ranks))
@@ -69,7 +69,7 @@ def _runs_of(source: Range | RangeOnDisk, entries: Entries) -> tuple[list[_Run],
 def _look_up(
     source: Range | RangeOnDisk, entries: Entries, runs: list[_Run], run_of: NDArray[np.intp]
 ) -> NDArray[np.int64]:
-    """For each entry: a second hash of its key, its task, and its key's place in its run."""
+    """Return, for each entry, a second hash of its key, its task, and its key's place in its run."""
     found = np.empty((3, len(run_of)), np.int64)
     # Within a run, records of equal rank lie on disk in the order they came in, as they do in its table.
     by_run = np.lexsort((entries.offsets, entries.files, entries.ranks, run_of))

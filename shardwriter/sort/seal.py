@@ -18,7 +18,7 @@ class Seal:
 
 
 def seal(path: Path, spans: Sequence[Span]) -> Seal:
-    """`spans` must cover the file."""
+    """Check a finished shard against its spans, which must cover it, and return its digests."""
     sha256, size, whole = hashlib.sha256(), 0, 0
     if not path.exists():
         raise DamageError(f"{path} is missing")
@@ -35,7 +35,10 @@ def seal(path: Path, spans: Sequence[Span]) -> Seal:
 
 
 def seal_converted(source: Path, spans: Sequence[Span], target: Path, file_format: str) -> Seal:
-    """Only TFRecord has fixed offsets, so a shard of another format is first sorted into such frames at `source`."""
+    """Convert a shard to another format, and seal it.
+
+    Only TFRecord has fixed offsets, so a shard of another format is first sorted into such frames at `source`.
+    """
     seal(source, spans)
     with durable.drafting(target) as draft:
         convert(source, draft, file_format)

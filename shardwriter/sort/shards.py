@@ -30,7 +30,7 @@ class Layout:
     standing: frozenset[Path] = frozenset()  # Shards that exist already, of which only the index is written.
 
     def around(self, start: int, stop: int) -> "Layout":
-        """Only the shards that hold these records, so that a job's size does not grow with the split."""
+        """Keep only the shards that hold these records, so that a job's size does not grow with the split."""
         first, end = bisect.bisect_right(self.first_records, start) - 1, bisect.bisect_left(self.first_records, stop)
         edges, standing = slice(first, end + 1), self.standing.intersection(self.shards[first:end])
         return Layout(self.shards[first:end], self.index, self.first_records[edges], self.first_bytes[edges], standing)
@@ -54,7 +54,7 @@ def survey(source: AnyRange) -> tuple[int, int] | RepeatedKey:
 
 
 def locate(source: AnyRange, positions: Sequence[int]) -> list[tuple[int, int | None]]:
-    """For each of these records: its offset in the range, and its rank unless the record before shares that."""
+    """Return, for each of these records, its offset in the range, and its rank unless the record before shares that."""
     records = SortedRange(source)
     records.break_ties()
     ends, ranks = np.cumsum(records.sizes), records.ranks
@@ -62,7 +62,7 @@ def locate(source: AnyRange, positions: Sequence[int]) -> list[tuple[int, int | 
 
 
 def count_within(source: AnyRange, sizes: Sequence[int]) -> list[int]:
-    """For each size, how many of the range's first records fit in it."""
+    """Return, for each size, how many of the range's first records fit in it."""
     records = SortedRange(source)
     records.break_ties()
     counts: list[int] = np.cumsum(records.sizes).searchsorted(sizes, "right").tolist()

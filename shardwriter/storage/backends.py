@@ -55,7 +55,7 @@ def open_folder(place: Storage, cache: Cache | None = None) -> Folder:
 
 
 def open_store(data_dir: str, full_name: str, work_dir: Path | None) -> Store:
-    """`full_name` is name[/config]/version."""
+    """Return the store for a dataset, on a disk or in an object store. `full_name` is name[/config]/version."""
     return store_at(storage_at(data_dir) / full_name, work_dir)
 
 

@@ -141,7 +141,7 @@ class Cache:
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[BinaryIO]:
-    """Unlike a lock file, this one has content, and stays."""
+    """Open and lock a file. Unlike a lock file, this one has content, and stays."""
     with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:

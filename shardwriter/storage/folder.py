@@ -87,7 +87,7 @@ class Folder(ABC):
         return self.open_with(map_index, name)
 
     def open_with(self, opener: Callable[[Path], Opened], name: str) -> Opened:
-        """For a library that must be handed a local path."""
+        """Open a file with a library that must be handed a local path."""
         return self._following(name, lambda source: source._open_with(opener, name))
 
     def check_unchanged(self, name: str) -> None:

@@ -44,7 +44,7 @@ def _devices_without_change_times() -> set[int]:
 
 
 def file_at(path: str) -> File | None:
-    """None unless there is a file."""
+    """Return the file at this path, or None if there is none."""
     if is_remote(path):
         stamp = stamp_of(storage_at(path))
         return _object_at(path, stamp) if stamp else None
@@ -66,7 +66,10 @@ def _is_bytecode(name: str) -> bool:
 def input_files(
     folder: str, leave_out: Collection[str], is_ignored: Callable[[str], bool] = _is_bytecode
 ) -> Iterator[File]:
-    """In order of name, and through links. `leave_out` has whole paths, and `is_ignored` judges single names."""
+    """Yield the files below a folder, in order of name, and through links.
+
+    `leave_out` has whole paths, and `is_ignored` judges single names.
+    """
     if not is_remote(folder):
         yield from _local_files(folder, leave_out, is_ignored, ())
         return

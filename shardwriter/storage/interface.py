@@ -27,7 +27,7 @@ class Storage(ABC):
     @property
     @abstractmethod
     def address(self) -> Path | str:
-        """As the public interface gives it: a Path on a disk, and otherwise a string."""
+        """The address as the public interface gives it: a Path on a disk, and otherwise a string."""
 
     def __str__(self) -> str:
         return str(self.address)
@@ -52,7 +52,7 @@ class Storage(ABC):
 
     @abstractmethod
     def stamp(self) -> Stamp | None:
-        """None unless this is a file."""
+        """Return what changes when the file does, or None unless this is a file."""
 
     def is_file(self) -> bool:
         return self.stamp() is not None
@@ -62,7 +62,7 @@ class Storage(ABC):
 
     @abstractmethod
     def subfolders(self) -> list[Self]:
-        """In order of name."""
+        """List the folders in this one, in order of name."""
 
     @abstractmethod
     def files(self) -> dict[str, Stamp]:
@@ -74,11 +74,11 @@ class Storage(ABC):
 
     @abstractmethod
     def read_bytes(self) -> bytes:
-        """Raises FileNotFoundError if there is no such file, as `open` does."""
+        """Read the whole file. Raises FileNotFoundError if there is no such file, as `open` does."""
 
     @abstractmethod
     def open(self) -> IO[bytes]:
-        """For reading and seeking."""
+        """Open the file for reading and seeking."""
 
     @abstractmethod
     def write_text(self, content: str) -> None:
@@ -90,7 +90,7 @@ class Storage(ABC):
 
     @abstractmethod
     def delete_files(self, names: Iterable[str]) -> None:
-        """Those of them that exist in this folder. Folders that this leaves empty go too."""
+        """Delete those of the named files that exist in this folder. Folders that this leaves empty go too."""
 
     def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
         """Call a function that accesses this back end, as many times at once as suits it."""

@@ -89,7 +89,7 @@ def _name_of(folder: Storage, built: Mapping[str, Stamp]) -> str:
 
 
 def _read_note(place: Storage) -> KeptBuild | None:
-    """None for a folder that is not ours, which is then left alone."""
+    """Read a kept build's note. Return None for a folder that is not ours, which is then left alone."""
     try:
         note = json.loads((place / _NOTE).read_bytes())
         sizes = {name: int(size) for name, size in note["sizes"].items()}

@@ -13,7 +13,10 @@ PRIVATE_SUFFIX = ".private"
 
 
 class Store(abc.ABC):
-    """`staged` gathers the new dataset's files, and `scratch` holds buckets and journals. Both are local folders."""
+    """Where a build works and publishes.
+
+    `staged` gathers the new dataset's files, and `scratch` holds buckets and journals. Both are local folders.
+    """
 
     place: Storage  # the version folder
     staged: Path
@@ -30,7 +33,7 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def read_private(self, name: str) -> bytes:
-        """Empty if there is no such file."""
+        """Read a private file, or return no bytes if there is none."""
 
     @abc.abstractmethod
     def write_private(self, name: str, source: Path) -> None:

@@ -111,7 +111,7 @@ def _dataset_of(scratch: Path) -> str | None:
 
 
 def _work_elsewhere(folder: Path) -> Iterator[Found]:
-    """In a --work-dir, or the local side of a build in a bucket."""
+    """Find the work that was left in a --work-dir, or the local side of a build in a bucket."""
     if (folder / "scratch").is_dir():
         yield from _work(folder, folder.with_name(f"{folder.name}.lock"))
     elif dataset := _dataset_of(folder):

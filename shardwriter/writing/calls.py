@@ -30,7 +30,7 @@ class Function:
 
     @property
     def returns_its_input(self) -> bool:
-        """True for `lambda row: row`, under any names."""
+        """Whether the function is `lambda row: row`, under any names."""
         if type(self.fn) is not FunctionType or self.setup or self.batch_size:
             return False
         code = self.fn.__code__
@@ -94,7 +94,10 @@ class Calls:
             position += example is not None or self._size > 1
 
     def _call_without_bad_inputs(self, numbers: Sequence[int], skip: Skip) -> Iterator[Numbered]:
-        """If a batch fails before its first example, each input is tried alone, to name and drop only the bad ones."""
+        """Call the function on a batch.
+
+        If a batch fails before its first example, each input is tried alone, to name and drop only the bad ones.
+        """
         has_given = False
         try:
             for numbered in self._call(numbers):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # The caller's process makes these items, and must not import
 
 
 def has_whole_records(dataset: Dataset) -> bool:
-    """False for windows and blocks, which have no stored bytes to pass on."""
+    """Whether the dataset's examples are stored records. Windows and blocks have no stored bytes to pass on."""
     return isinstance(dataset._reader, ExampleReader)
 
 

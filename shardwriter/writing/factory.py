@@ -174,7 +174,7 @@ class FunctionFactory(OwnDatasetFactory):
         return storage.feature, convert
 
     def _note(self, kind: ValueType) -> None:
-        """On disk, since a worker finds the wider kind, and the build process or a resumed run needs it."""
+        """Note a wider type on disk, since a worker finds it, and the build process or a resumed run needs it."""
         keep(self.scratch / f"kind-2-{digest_bytes(repr(kind).encode())}.pickle", kind)
 
     def _widest(self) -> ValueType:

@@ -55,7 +55,10 @@ class Items:
 
     @property
     def may_be_listed(self) -> bool:
-        """False where looking at an input runs the user's code, or reads a dataset."""
+        """Whether a dry run may list the inputs.
+
+        It may not where looking at an input runs the user's code, or reads a dataset.
+        """
         return type(self) is Items
 
     def listed(self, fingerprinter: Fingerprinter) -> Iterator[Input]:

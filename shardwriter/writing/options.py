@@ -15,7 +15,7 @@ BUILD_OPTIONS = (
 
 
 def own_dataset_options(given: Mapping[str, Any], **own: Any) -> Options:
-    """`own` are the options that the caller's signature has for itself."""
+    """Parse the options of `write` or `pack`. `own` are the options that the caller's signature has for itself."""
     options = parse_options({**given, **own})
     if name := min(given.keys() - set(BUILD_OPTIONS), default=None):
         raise UsageError(f"The option {name!r} is not for this function. Leave it out.")

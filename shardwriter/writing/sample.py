@@ -32,7 +32,10 @@ class _Findings:
 
 
 class TypeSample:
-    """With `everything`, all examples of all inputs are looked at, on all workers."""
+    """Infers the features from some examples.
+
+    With `everything`, all examples of all inputs are looked at, on all workers.
+    """
 
     def __init__(self, splits: Mapping[str, Calls], observer: Observer, may_skip: int, everything: bool) -> None:
         self._splits, self._observer, self._may_skip, self._everything = splits, observer, may_skip, everything

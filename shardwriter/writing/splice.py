@@ -55,7 +55,7 @@ class Splicer:
         self._encoders: dict[frozenset[FieldPath], Callable[[Any], bytes]] = {}
 
     def after(self, convert: Convert) -> Convert:
-        """For inferred features, whose `convert` must see the whole example, and lets untouched values through."""
+        """Wrap the `convert` of inferred features, which sees the whole example and lets untouched values through."""
 
         def converted(example: Any) -> Any:
             fitted = convert(example)
@@ -64,7 +64,7 @@ class Splicer:
         return converted
 
     def around(self, convert: Convert) -> Convert:
-        """For declared features, whose `convert` gets only what must be encoded."""
+        """Wrap the `convert` of declared features, whose `convert` gets only what must be encoded."""
 
         def converted(example: Any) -> Any:
             rest, copies = self._part(example)

@@ -64,7 +64,7 @@ def with_members_read(item: Any) -> Any:
 
 
 class ItemPickler(pickle.Pickler):
-    """`others` is the state that the iterations can reach."""
+    """Pickles a loop's items. `others` is the state that the iterations can reach."""
 
     def __init__(self, others: Any) -> None:
         self._stream = io.BytesIO()

@@ -89,7 +89,7 @@ def _find(
 
 
 def _may_go_on(node: ast.stmt) -> bool:
-    """False for `if ...: yield ...; return`, which has not run if the next statement does."""
+    """Whether this statement may have run when the next one does, which `if ...: yield ...; return` has not."""
     return not (isinstance(node, ast.If) and not node.orelse and isinstance(node.body[-1], ast.Return))
 
 

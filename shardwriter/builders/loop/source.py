@@ -57,7 +57,10 @@ class LoopSource(Source):
         return self._paused.pairs if self._paused else self._generator
 
     def _from_the_start(self) -> Iterable[Pair]:
-        """It was a copy of the generator that ran. The original will do, if the copy has used nothing up."""
+        """Return the generator's pairs from the first on.
+
+        It was a copy of the generator that ran. The original will do, if the copy has used nothing up.
+        """
         assert self._start
         before, now = self._start[0], _state_at_start(self._generator)
         is_used_up = not before.is_complete or any(each.digest.moving for each in before.variables.values())

@@ -126,7 +126,7 @@ class Watch:
 
 
 def random_state() -> str:
-    """Of the generators that the modules `random` and `numpy.random` keep."""
+    """Return the state of the generators that the modules `random` and `numpy.random` keep."""
     return digest_of([random.getstate(), np.random.get_state()]).text
 
 

@@ -74,7 +74,7 @@ def stacked(column: Any) -> Any:
 
 
 def finished(column: Any) -> Any:
-    """As a user gets it."""
+    """Return a column as a user gets it."""
     column = stacked(column)
     return list(column) if isinstance(column, Ragged) else column
 

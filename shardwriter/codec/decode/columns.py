@@ -88,7 +88,7 @@ class _Parsed:
 
     @functools.cached_property
     def columns(self) -> dict[str, _Lists]:
-        """Without those whose layout is unusual."""
+        """Return the fields by name, without those whose layout is unusual."""
         if not native.is_available:
             return {}
         large = self._records if isinstance(self._records, LargeRecords) else None
@@ -125,7 +125,7 @@ def compile_batch_decoder(feature: Feature, *, decode: bool = True) -> Callable[
 
 
 def compile_column_decoder(path: str, leaf: Leaf, lengths: Shape, *, decode: bool = True) -> Callable[[Records], Any]:
-    """For one leaf, as `leaves` gives it. Steps count as any other sequence."""
+    """Make the decoder of one leaf, as `leaves` gives it. Steps count as any other sequence."""
     fields: dict[str, int] = {}
     get = _column_getter(leaf, path, lengths, decode, fields)
     return lambda records: get(_Parsed(records, fields))
@@ -164,7 +164,10 @@ def _tag_of(leaf: Leaf) -> int:
 
 
 def _leaf_reader(leaf: Leaf, lengths: Shape, decode: bool) -> Callable[[_Lists], Any] | None:
-    """None for what is read row by row: nested sequences, lists of strings or files, and several open sizes."""
+    """Return what makes a leaf's column, or None for a leaf that is read row by row.
+
+    Those are nested sequences, lists of strings or files, and tensors with several open sizes.
+    """
     shape, dtype = lengths + leaf.shape, numpy_dtype(leaf.dtype)
     only_length_open = None not in shape[1:] and 0 not in shape
     if leaf.kind == "custom" or len(lengths) > 1:

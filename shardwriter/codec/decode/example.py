@@ -18,7 +18,10 @@ _BYTES = np.dtype(object)
 
 
 def compile_decoder(feature: Feature, *, decode: bool = True) -> Callable[[bytes | memoryview], Any]:
-    """Without `decode`, images, audio files and packed tensors stay the bytes that are stored."""
+    """Return a function from a record to an example.
+
+    Without `decode`, images, audio files and packed tensors stay the bytes that are stored.
+    """
     get = feature_getter(feature, "", (), decode)
     return lambda record: get(parse_lists(record))
 
@@ -63,7 +66,7 @@ def _custom_values(path: str, lists: Lists) -> Any:
 
 
 def value_decoder(leaf: Leaf) -> Callable[..., Any]:
-    """From the bytes of one image, audio file or packed tensor, and its stored shape if it has one, to its array."""
+    """Return a function that decodes one image, audio file or packed tensor, from its bytes and any stored shape."""
     dtype = numpy_dtype(leaf.dtype)
     sizes = tuple(-1 if size is None else size for size in leaf.shape)
     open_sizes = (None, 0) if leaf.kind == "image" else (None,)
@@ -82,7 +85,7 @@ def value_decoder(leaf: Leaf) -> Callable[..., Any]:
 
 
 def nested_decoder(leaf: Leaf) -> Callable[..., Any]:
-    """As `value_decoder`, with a first argument that says how many sequences lie around the values."""
+    """Return `value_decoder`'s function, with a first argument that says how many sequences lie around the values."""
     decode_one, dtype = value_decoder(leaf), numpy_dtype(leaf.dtype)
 
     def decode_nested(depth: int, *stored: Any) -> Any:

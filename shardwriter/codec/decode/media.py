@@ -90,7 +90,7 @@ def _with_channels(pixels: NDArray[Any], channels: int | None) -> NDArray[Any]:
 
 
 def decode_audio(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
-    """For `Audio(lazy_decode=True)`, which stores the file."""
+    """Decode the value of an `Audio(lazy_decode=True)`, which stores the file."""
     try:
         from pydub import AudioSegment
     except ImportError:

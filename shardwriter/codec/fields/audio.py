@@ -27,7 +27,7 @@ _GROWTH = 6  # A FLAC file's samples, as varints, are about this many times its 
 
 
 class AudioField(Field):
-    """Its cell is its tensor's, or a list of an audio file's blob and format."""
+    """Encodes Audio. Its cell is its tensor's, or a list of an audio file's blob and format."""
 
     def __init__(self, place: Place, feature: Any) -> None:
         super().__init__(place)

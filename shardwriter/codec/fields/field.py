@@ -42,7 +42,7 @@ class Field(ABC):
 
     @abstractmethod
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
-        """Raises any exception to refuse the value."""
+        """Copy what `encode` will need of a value, as it is now. Raises any exception to refuse the value."""
 
     @abstractmethod
     def encode(self, cells: Sequence[Cell], reader: PayloadReader, faults: Faults) -> list[Column]:

@@ -24,7 +24,10 @@ _STACK_BYTES = 1 << 18  # Small images are filtered this many bytes at a time.
 
 
 class ImageField(Field):
-    """Its cell is (shape, blob of pixels), or (None, blob of an image file), or bare pixels of the declared shape."""
+    """Encodes an image.
+
+    Its cell is (shape, blob of pixels), or (None, blob of an image file), or bare pixels of the declared shape.
+    """
 
     def __init__(self, place: Place, feature: Any) -> None:
         super().__init__(place)

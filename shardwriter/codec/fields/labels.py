@@ -14,7 +14,10 @@ from shardwriter.compat import tfds_features
 
 
 class LabelField(Field):
-    """Its cell is a name or a number. Only `encode` looks at the classes, which a builder may set as it runs."""
+    """Encodes a ClassLabel.
+
+    Its cell is a name or a number. Only `encode` looks at the classes, which a builder may set as it runs.
+    """
 
     plain_types = frozenset([str, int])
     plain_dtypes = frozenset(map(np.dtype, "bBhHiIqQ"))

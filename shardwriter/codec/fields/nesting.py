@@ -14,7 +14,7 @@ from shardwriter.compat import tfds_features
 
 
 class DictField(Field):
-    """Its cell is a tuple of its members' cells."""
+    """Encodes a FeaturesDict. Its cell is a tuple of its members' cells."""
 
     def __init__(self, place: Place, members: dict[str, Field]) -> None:
         super().__init__(place)
@@ -57,7 +57,7 @@ class DictField(Field):
 
 
 class SequenceField(Field):
-    """Its cell is a list of its elements' cells."""
+    """Encodes a Sequence. Its cell is a list of its elements' cells."""
 
     def __init__(self, place: Place, element: Field, length: int | None) -> None:
         super().__init__(place)

@@ -54,7 +54,7 @@ def require_in_range(value: Any, dtype: np.dtype[Any]) -> None:
 
 
 class Stored(Field):
-    """Its cell is None where an optional tensor is left out."""
+    """How a tensor's values are stored. Its cell is None where an optional tensor is left out."""
 
     def __init__(self, place: Place, dtype: np.dtype[Any], shape: Shape, optional: bool) -> None:
         super().__init__(place)
@@ -75,7 +75,7 @@ class Stored(Field):
         return self.take_array(array, writer)
 
     def take_array(self, array: NDArray[Any], writer: PayloadWriter) -> Cell:
-        """For an array that is known to have the right dtype and shape."""
+        """Take an array that is known to have the right dtype and shape."""
         if self.dtype.kind not in _PYTHON_TYPES:
             raise Refusal(f"A record can't hold {self.dtype} numbers. Give the Tensor encoding='bytes'.")
         if type(array) is not np.ndarray:
@@ -101,7 +101,7 @@ class Stored(Field):
 
 
 class StoredNumber(Stored):
-    """Its cell is a Python number, whose range is not yet checked."""
+    """One number. Its cell is a Python number, whose range is not yet checked."""
 
     def __init__(self, place: Place, dtype: np.dtype[Any], shape: Shape, optional: bool) -> None:
         super().__init__(place, dtype, shape, optional)
@@ -128,7 +128,7 @@ class StoredNumber(Stored):
 
 
 class StoredNumbers(Stored):
-    """Its cell is the shape and a blob of the array's memory."""
+    """An array of numbers. Its cell is the shape and a blob of the array's memory."""
 
     def cell_of(self, array: NDArray[Any], writer: PayloadWriter) -> Cell:
         size = array.size
@@ -154,7 +154,7 @@ class StoredNumbers(Stored):
 
 
 class StoredString(Stored):
-    """Its cell is a str or a blob."""
+    """One string. Its cell is a str or a blob."""
 
     plain_types = frozenset([str])
 
@@ -191,7 +191,7 @@ class StoredString(Stored):
 
 
 class StoredStrings(Stored):
-    """Its cell is the shape and a list of bytes."""
+    """An array of strings. Its cell is the shape and a list of bytes."""
 
     def take_array(self, array: NDArray[Any], writer: PayloadWriter) -> Cell:
         writer.may_be_large = True

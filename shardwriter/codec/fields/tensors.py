@@ -101,7 +101,7 @@ class RawTensorField(TensorField):
 
 
 class BoxField(Field):
-    """Its cell is four floats."""
+    """Encodes a bounding box. Its cell is four floats."""
 
     def __init__(self, place: Place, feature: Any, box_type: type[tuple[Any, ...]]) -> None:
         super().__init__(place)

@@ -21,7 +21,10 @@ _GROWTH = 100  # A video's frames, each a file of its own, are about this many t
 
 
 class VideoField(SequenceField):
-    """Its cell is a list of frames' cells, or a tuple of a video file's blob and the name to give ffmpeg for it."""
+    """Encodes a Video.
+
+    Its cell is a list of frames' cells, or a tuple of a video file's blob and the name to give ffmpeg for it.
+    """
 
     def __init__(self, place: Place, frame: Field, feature: Any) -> None:
         super().__init__(place, frame, tfds_features.sequence_length(feature))

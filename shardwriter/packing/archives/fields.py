@@ -83,7 +83,7 @@ class _Images(Field):
 
 
 class _Joined(Field):
-    """Of the narrowest type that holds all values."""
+    """A field of the narrowest type that holds all values."""
 
     def __init__(self, suffix: str, settings: Settings, decode: Callable[[bytes, Settings], Any]) -> None:
         super().__init__(suffix, settings)

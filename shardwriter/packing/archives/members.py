@@ -41,7 +41,10 @@ class _Header(tarfile.TarInfo):
 
 
 def linked_content(path: str, link: tarfile.TarInfo) -> bytes | None:
-    """None if the tar lacks what the link names. tar stores a second name of one file as a link to the first."""
+    """Return the content that a link names, or None if the tar lacks it.
+
+    tar stores a second name of one file as a link to the first.
+    """
     file, places = _link_targets(path, os.getpid())
     place = places.get(posixpath.normpath(link.name))
     return os.pread(file.fileno(), place[1], place[0]) if place else None

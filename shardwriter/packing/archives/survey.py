@@ -74,7 +74,7 @@ class Found:
 
 
 def survey_tar(worker: Worker, file: File, origin: str, settings: Settings, may_skip: int) -> Found:
-    """It ends early once there are more faults than the build may skip."""
+    """Read one tar, and return what it holds. It ends early once there are more faults than the build may skip."""
 
     def leave_out(name: str) -> None:
         found.left_out.add(file._replace(path=f"{name} in {file.path}"))

@@ -38,7 +38,10 @@ def samples(
     needs: Callable[[str], bool],
     leave_out: Callable[[str], None] = lambda name: None,
 ) -> Iterator[Sample]:
-    """`start` is None for a compressed tar. A member whose suffix nobody `needs` is not read, and comes empty."""
+    """Yield a tar's samples.
+
+    `start` is None for a compressed tar. A member whose suffix nobody `needs` is not read, and comes empty.
+    """
     sample, name = None, _NAME_TO_LAST_DOT if settings.key_ends == "last-dot" else _NAME
     with files.open_unzipped(path) as file:
         is_local = start is not None and not files.is_remote(path)

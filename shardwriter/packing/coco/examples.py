@@ -109,7 +109,7 @@ class Examples:
 
 
 def turned_size(path: str) -> tuple[int, int, bool] | None:
-    """For a photo with an EXIF orientation: its size as stored, and whether upright it lies the other way."""
+    """Return, for a photo with an EXIF orientation, its size as stored, and whether upright it lies the other way."""
     try:
         with files.open_media(path) as file:
             start = file.read(_JPEG_TAGS_WITHIN)

@@ -79,7 +79,10 @@ class _NeedsShapes(Exception):
 
 
 def build(path: str, target: Path, extras: list[str], box_format: str | None, skip: Callable[[str], None]) -> Contents:
-    """`extras` may name "segmentation" and "keypoints". A bad entry is left out once `skip` returns."""
+    """Index an annotation file in SQLite.
+
+    `extras` may name "segmentation" and "keypoints". A bad entry is left out once `skip` returns.
+    """
     calls, reported = itertools.count(), 0
 
     def skip_once(fault: str) -> None:

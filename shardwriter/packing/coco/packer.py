@@ -171,7 +171,7 @@ class Coco(Packer):
         return features.FeaturesDict({name: feature for name, (feature, _) in fields.items()}), splits
 
     def annotated(self, entry: _Entry, scratch: Path) -> index.Annotated:
-        """With each class's name in place of its id."""
+        """Return an image's annotations, with each class's name in place of its id."""
         image, labels = index.image_at(_database(scratch, entry.part), entry.row), self._labels[entry.part]
         return image._replace(boxes=[box._replace(category=labels[box.category]) for box in image.boxes])
 
@@ -198,7 +198,10 @@ def _database(scratch: Path, part: int) -> Path:
 
 @dataclass
 class _Images(FileTasks):
-    """If entries were left out as bad, one more task follows those of the images, and reports them."""
+    """The tasks that encode a split's images.
+
+    If entries were left out as bad, one more task follows those of the images, and reports them.
+    """
 
     coco: Coco
     entries: Sequence[_Entry]

@@ -17,7 +17,7 @@ def number(value: Any) -> float:
 
 
 def box_of(annotation: dict[str, Any], box_format: str) -> list[float]:
-    """As x, y, width and height."""
+    """Return an annotation's box as x, y, width and height."""
     given = annotation["bbox"]
     box = list(map(number, given)) if isinstance(given, list) else []
     if len(box) == 5:

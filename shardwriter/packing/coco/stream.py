@@ -36,7 +36,7 @@ _NOT_COCO = 'is not a COCO file, which is one object with a list of "images". Fo
 def entries(
     path: str, sections: Collection[str] = tuple(_WANTED), extras: Collection[str] = ()
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each with the name of its section. Reading ends once these sections have been read.
+    """Yield a file's entries, each with the name of its section. Reading ends once these sections have been read.
 
     `extras` are further keys to read. An entry lists under "unread" those that it has and that were not asked for.
     """

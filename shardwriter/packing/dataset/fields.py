@@ -112,7 +112,10 @@ class FieldSummary:
 
 
 def _content_of(value: bytes) -> str:
-    """Only an image that decodes without loss to 1 or 3 channels of 8 bits counts as one."""
+    """Say what a byte string holds.
+
+    Only an image that decodes without loss to 1 or 3 channels of 8 bits counts as one.
+    """
     try:
         if value.startswith(b"\xff\xd8\xff") or (value.startswith(b"\x89PNG") and value[24:25] == b"\x08"):
             picture = Image.open(io.BytesIO(value), formats=("JPEG", "PNG"))

@@ -46,7 +46,7 @@ def describe_leaf(leaf: Leaf, lengths: Shape) -> str:
 
 
 def _fields(schema: Feature, feature: Any) -> Mapping[str, tuple[object, str]]:
-    """For each field: what must agree, and that in words."""
+    """Return, for each field, what must agree, and that in words."""
     rates, fields = dict(_sample_rates(feature, "")), {}
     for path, leaf, lengths in leaves(schema):
         compared = replace(leaf, names=("any",), classes=0) if leaf.kind == "label" and leaf.names else leaf

@@ -83,7 +83,7 @@ class Datasets(Packer):
                 self.warnings.append(f"{source.place} is {shortfall}, and so is what is made of it.")
 
     def input_files(self, listed: Iterable[File]) -> Iterable[File]:
-        """Only what is read: the folder may also hold other versions, and the index that a reader adds."""
+        """Return only the files that are read. The folder may also hold other versions, and a reader's index."""
         for source in self._sources:
             shards = (shard for _, selection in source.selections for shard, *_ in selection.shards())
             for name in sorted({INFO_NAME, FEATURES_NAME, *source.features.label_files, *shards}):
@@ -133,7 +133,7 @@ class Datasets(Packer):
 
 
 def _cut(selection: Selection, relabelling: dict[str, list[int]]) -> Iterator["_ShardSpan"]:
-    """Within each shard, so that a span stays the same while its shard does."""
+    """Cut a split into spans within each shard, so that a span stays the same while its shard does."""
     for shard, within, first, count in selection.shards():
         if not (file := files.file_at(selection.folder.place(shard))):
             raise BuildError(f"{selection.folder.place(shard)} is missing. Copy or build that dataset again.")

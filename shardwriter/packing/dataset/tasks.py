@@ -27,7 +27,10 @@ class Span(abc.ABC):
 
     @abc.abstractmethod
     def batches(self, by_reference: bool) -> Iterator[Sequence[Record | BuildError]]:
-        """Its records in order, a few megabytes at a time. An error stands in the place of each bad one."""
+        """Yield the span's records in order, a few megabytes at a time.
+
+        An error stands in the place of each bad one.
+        """
 
     def rewrite(self, record: bytes) -> bytes:
         return record
@@ -40,7 +43,10 @@ class Span(abc.ABC):
 
 
 class RecordTasks(Source, Tasks):
-    """`origin` is the source's split, of which a hold-out may give `split` only a share."""
+    """The tasks that copy a source's records.
+
+    `origin` is the source's split, of which a hold-out may give `split` only a share.
+    """
 
     def __init__(self, split: str, origin: str, spans: Sequence[Span], settings: Settings, may_skip: bool) -> None:
         self._split, self._origin, self._spans, self._settings = split, origin, spans, settings
@@ -76,7 +82,7 @@ class RecordTasks(Source, Tasks):
         return not self._divides or holdout.split_of(self._origin, self._holdout_identity(record)) == self._split
 
     def _holdout_identity(self, record: bytes) -> str:
-        """By the values, since two writers may store equal examples as different bytes."""
+        """Identify a record by its values, since two writers may store equal examples as different bytes."""
         lists, by = parse_lists(record), self._settings.holdout_by
         values = {name: _values(lists[name]) for name in ([by] if by else sorted(lists))}
         if by and len(values[by]) == 1:

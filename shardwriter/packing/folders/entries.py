@@ -30,7 +30,10 @@ class Entry(NamedTuple):
 
 
 def entries(listings: Sequence[Listing], noun: str, leave_out: Callable[[File], None]) -> Iterator[tuple[str, Entry]]:
-    """Each with its split. `leave_out` is told of the text files that are no caption of anything."""
+    """Yield the examples' files, each with its split.
+
+    `leave_out` is told of the text files that are no caption of anything.
+    """
     found: set[str] = set()
     for listing in listings:
         names = (listing.name_of(file) for file in listing.files if not _is_caption(file))

@@ -140,7 +140,10 @@ class VideoFolder(MediaFolder):
 
 
 def has_no_table_options(listings: Sequence[Listing], settings: Settings) -> bool:
-    """With --column, the files are what a table beside them names."""
+    """Whether no option asks for the source to be read as a table.
+
+    With --column, the files are what a table beside them names.
+    """
     return not settings.columns
 
 

@@ -51,7 +51,7 @@ class ArrowReader(Reader):
 
 
 class SchemaReader(ArrowReader):
-    """For files that carry an Arrow schema, and perhaps Hugging Face's features in it."""
+    """Reads files that carry an Arrow schema, and perhaps Hugging Face's features in it."""
 
     line_word = "row"
     options = ("time_unit",)

@@ -25,7 +25,7 @@ _TEXT, _BINARY = ("string", "large_string", "string_view"), ("binary", "large_bi
 
 
 def simplified(array: Any, coarse: Any = None, time_unit: str | None = None, depth: int = 0) -> Any:
-    """Only numbers, text, bytes, lists and structs are left. Raises Unstorable.
+    """Convert an array so that only numbers, text, bytes, lists and structs are left. Raises Unstorable.
 
     Times and decimals become text, which keeps them exact, and a map becomes a list of keys and values. `coarse` is
     the same column with its INT96 timestamps in milliseconds, if it has any.
@@ -134,7 +134,7 @@ def change_leaf(array: Any, path: tuple[str, ...], change: Callable[[Any], Any])
 
 
 def kind_of(array: Any) -> ValueType:
-    """For a simplified array."""
+    """Return the type of a simplified array."""
     has_gaps, array = array.null_count > 0, array.drop_null() if array.null_count else array
     kind: ValueType
     if pa.types.is_null(array.type):

@@ -41,7 +41,7 @@ class Batch:
         return bool(self.data.schema.get_field_index(name) >= 0)
 
     def column(self, name: str) -> list[Any]:
-        """With None where a row lacks it."""
+        """Return a column's values, with None where a row lacks it."""
         if isinstance(self.data, list):
             return [row.get(name) for row in self.data]
         return list(self.data[name].to_pylist()) if self._has(name) else [None] * len(self.lines)

@@ -37,7 +37,7 @@ class Reading(NamedTuple):
         return lambda cell: parse(cell.translate(table))
 
     def parse(self, column: Any) -> Any:
-        """For a column that this reading fits."""
+        """Convert a column that this reading fits."""
         cells = _without_gaps(column)
         if self.dtype == "bool":
             return pc.equal(pc.ascii_lower(cells), "true")
@@ -165,7 +165,7 @@ class Cells:
     is_stray: bool = False  # Whether that is one of a few odd cells among real numbers.
 
     def merge(self, seen: Sighting, column: Callable[[], Sequence[str]], place: Callable[[int], str]) -> None:
-        """`column` loads the batch's cells, which few batches need."""
+        """Add what was seen in the next batch. `column` loads the batch's cells, which few batches need."""
         self.has_gaps |= bool(seen.gaps)
         self.markers |= seen.gaps - {""}
         if not self.readings or not seen.has_values:
@@ -194,7 +194,10 @@ class Cells:
                 return
 
     def reading(self, commas_are_likely: bool) -> Reading | None:
-        """None for text. Raises ValueError if the column reads as two different sets of numbers."""
+        """Return the one way to read the column, or None for text.
+
+        Raises ValueError if the column reads as two different sets of numbers.
+        """
         if not self.readings or self.example is None:
             return None
         first = self.readings[0]

@@ -118,7 +118,7 @@ class Column:
                 yield from (source for source in _sources([cast]) if isinstance(source, str))
 
     def cast_array(self, array: Any, path: str) -> Any:
-        """`cast` for an Arrow column, once for each distinct value. Raises Unstorable."""
+        """Do `cast` for an Arrow column, once for each distinct value. Raises Unstorable."""
         if self.wanted == "text" and array.type in (pa.string(), pa.binary()):
             return array
         if pa.types.is_nested(array.type) or array.type in (pa.null(), pa.float16()):
@@ -127,7 +127,7 @@ class Column:
         return pa.array([self.cast(value, path) for value in distinct.dictionary.to_pylist()]).take(distinct.indices)
 
     def cast(self, value: Any, path: str) -> Any:
-        """`path` is the table's. Raises Unstorable."""
+        """Convert a value to the column's type. `path` is the table's. Raises Unstorable."""
         if value is None:
             return None
         if isinstance(value, np.ndarray | np.generic):

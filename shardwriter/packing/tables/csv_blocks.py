@@ -62,7 +62,7 @@ def _blocks(path: str, shape: Shape, encoding: str | None) -> Iterator[Block]:
 
 
 def _is_line_end(text: bytes) -> NDArray[np.bool_]:
-    """True for each line's last byte."""
+    """Mark each line's last byte."""
     codes = np.frombuffer(text, np.uint8)
     is_end: NDArray[np.bool_] = codes == _LF
     if b"\r" in text:
@@ -112,7 +112,10 @@ def read_block(path: str, block: Block, may_skip: int) -> Batch:
 
 
 def _read_tidy(path: str, block: Block) -> Batch | None:
-    """None unless every row has the header's width, and none is empty or the header again."""
+    """Parse a block with Arrow.
+
+    Return None unless every row has the header's width, and none is empty or the header again.
+    """
     shape, text = block.shape, block.text
     if not block.is_regular or shape.settings.get("skipinitialspace") or len(text) >= limits.ROW_BYTES:
         return None

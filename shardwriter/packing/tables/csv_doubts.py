@@ -17,7 +17,7 @@ _TOTAL = re.compile(
 
 
 def ends_in_totals(batch: Batch, is_whole_file: bool) -> bool:
-    """By its name, or by a last row that has none and holds the sum of a column."""
+    """Whether the last row is one of totals: it is named so, or has no name and holds the sum of a column."""
     last = [column[-1].as_py().strip() for column in batch.data.columns]
     if not any(map(looks_numeric, last)):
         return False

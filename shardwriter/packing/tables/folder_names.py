@@ -40,7 +40,10 @@ def partitions(listings: Sequence[Listing]) -> Constants:
 
 
 def splits_and_classes(listings: Sequence[Listing], root: str) -> tuple[dict[str, list[File]], dict[str, str | None]]:
-    """For files that are one example each, in [split/][class/] folders. There are no classes unless there are two."""
+    """Find the splits and classes of files that are one example each, in [split/][class/] folders.
+
+    There are no classes unless there are two.
+    """
     splits: dict[str, list[File]] = {}
     classes: dict[str, str | None] = {}
     questions = listings[0].questions

@@ -35,7 +35,7 @@ def is_saved(listings: Sequence[Listing], settings: Settings) -> bool:
 
 
 def saved_splits(listings: Sequence[Listing]) -> dict[str, list[File]]:
-    """Only the files that state.json lists: the others are what `map` and `filter` cached."""
+    """Return each split's files as state.json lists them. The others are what `map` and `filter` cached."""
     known = {file.path: file for each in listings for file in each.files}
     states = [(each, file, state) for each, file in _named(listings, "state.json") if (state := _state(file))]
     if not states:
@@ -76,7 +76,7 @@ class MediaColumns:
 
     @classmethod
     def of(cls, first: Batch, media: Sequence[str]) -> "MediaColumns":
-        """`media` are the media files' paths below their tables' folders."""
+        """Find the columns that name media files. `media` are the media files' paths below their tables' folders."""
         sources, kinds = {}, {}
         for name in sorted(first.names()):
             if match := re.fullmatch("(?:(.+)_)?file_name(s?)", name):

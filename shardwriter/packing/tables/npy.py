@@ -112,7 +112,7 @@ class ArrayRows(RowReader):
 
     @contextlib.contextmanager
     def _arrays(self, path: str) -> Iterator[dict[str, _Array | None]]:
-        """None for one that is dropped."""
+        """Open a file's arrays, with None for one that is dropped."""
         with contextlib.ExitStack() as stack:
             try:
                 if suffix_of(path) == ".npz":

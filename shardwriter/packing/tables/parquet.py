@@ -141,7 +141,7 @@ def _longest_entry(opener: Callable[..., Any], group: int, column: int, rows: in
 
 
 def _dictionary(array: Any) -> Any:
-    """For an array with one leaf."""
+    """Return the dictionary of an array with one leaf."""
     if isinstance(array, pa.ExtensionArray):
         return _dictionary(array.storage)
     if pa.types.is_nested(array.type):

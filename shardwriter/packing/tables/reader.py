@@ -39,7 +39,10 @@ class Reader(abc.ABC):
         """Add to `columns` what the first file says about itself."""
 
     def may_name_files(self, path: str, names: Iterable[str]) -> bool:
-        """False if it is cheap to see that these columns hold files' bytes throughout, and no paths."""
+        """Whether these columns may name files.
+
+        False if it is cheap to see that these columns hold files' bytes throughout, and no paths.
+        """
         return True
 
     def chunks(self, path: str) -> Iterable[Any]:
@@ -68,10 +71,13 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def merge(self, observed: Any, path: str, load: Callable[[], Batch]) -> None:
-        """Called for each batch in order. `load` gives the batch itself, to find the row for a message."""
+        """Add what was seen in a batch.
+
+        Called for each batch in order. `load` gives the batch itself, to find the row for a message.
+        """
 
     def kinds(self) -> dict[str, ValueType]:
-        """Once everything has been merged."""
+        """Return each column's type, once everything has been merged."""
         return dict(self._kind.members) if isinstance(self._kind, kinds.Record) else {}
 
     def typed(self, data: Any) -> Any:
@@ -91,7 +97,7 @@ class Reader(abc.ABC):
 
 
 class RowReader(Reader):
-    """For a format whose batches are lists of rows."""
+    """Reads a format whose batches are lists of rows."""
 
     remedy = " --column {}=text stores it as JSON text."
 

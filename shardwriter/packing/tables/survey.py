@@ -82,7 +82,10 @@ class Surveyor:
     def run(
         self, splits: dict[str, list[File]], executor: Callable[[Setup], Executor], take: Callable[[Seen], None]
     ) -> None:
-        """`take` gets the batches in the files' order, so that the first fault is the same for any workers."""
+        """Survey all files.
+
+        `take` gets the batches in the files' order, so that the first fault is the same for any workers.
+        """
         pa.scalar(0)  # Arrow imports pandas, if it is there, at its first Python value. Better once than in each fork.
         is_small = sum(file.size for files in splits.values() for file in files) <= _SMALL_FILE // 8
         pool = Inline(self) if is_small else executor(Setup(self, lambda: functools.partial(_same, self)))
@@ -183,7 +186,7 @@ def _identities(batch: Batch, by: str | None) -> list[str]:
 
 
 def _identity(row: Row) -> str:
-    """By its content, so that neither its place, the order of the columns, nor a new empty column moves a row."""
+    """Identify a row by its content, so that its place, the columns' order and a new empty column don't move it."""
     return _canonical({name: it for name, it in row.items() if it is not None and not (type(it) is str and not it)})
 
 

@@ -30,7 +30,7 @@ def open_text(path: str, encoding: str | None, newline: str | None) -> Iterator[
 
 
 def read_lines(file: IO[str], path: str, size: int = 0) -> str:
-    """`size` characters, and the rest of the line that they end in."""
+    """Read `size` characters, and the rest of the line that they end in."""
     start = file.read(size)
     rest = file.readline(limits.ROW_BYTES)
     if len(rest) + len(start) - 1 - max(start.rfind("\n"), start.rfind("\r")) >= limits.ROW_BYTES:

@@ -14,7 +14,10 @@ _USUAL_DAYS = 10_000_000  # To either side of 1970. Arrow holds a year in 16 bit
 
 
 def times_as_text(array: Any, coarse: Any = None) -> Any:
-    """`coarse` has the same times in milliseconds, if those in `array` are nanoseconds that may have wrapped around."""
+    """Convert dates and times to text.
+
+    `coarse` has the same times in milliseconds, if those in `array` are nanoseconds that may have wrapped around.
+    """
     kind = array.type
     if coarse and coarse.type != kind:
         nanoseconds = pa.array(_ticks(array) - _ticks(coarse) * 10**6).cast(pa.string())  # Both wrap alike.
@@ -41,7 +44,7 @@ def _ticks(array: Any) -> Any:
 
 
 def _far_time(ticks: int, a_day: int, kind: Any) -> str:
-    """In UTC, if the column has a zone."""
+    """Write out a time that Python's dates can't hold. It is in UTC, if the column has a zone."""
     days, ticks = divmod(ticks, a_day)
     date = str(np.datetime64(days, "D"))
     if pa.types.is_date(kind):

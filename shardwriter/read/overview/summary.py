@@ -48,7 +48,7 @@ class Inspection:
 
     @property
     def basis(self) -> str:
-        """In words, the records that shares, counts and sizes rest on."""
+        """Describe the records that shares, counts and sizes rest on."""
         (total,) = (each.examples for each in self.splits if each.name == self.split)
         if self.sampled == total:
             return f"all {self.sampled:,} examples of {self.split}"

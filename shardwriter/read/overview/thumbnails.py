@@ -19,7 +19,7 @@ _MAX_BOXES = 100
 
 @dataclass(frozen=True)
 class Box:
-    """In fractions of the picture."""
+    """A bounding box, in fractions of the picture."""
 
     left: float
     top: float

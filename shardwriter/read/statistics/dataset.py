@@ -26,7 +26,7 @@ class SplitStatistics:
 
 @dataclass(frozen=True)
 class Statistics:
-    """`dataclasses.asdict` of this is what `--json` prints."""
+    """What `stats` returns. `dataclasses.asdict` of this is what `--json` prints."""
 
     path: Path | str
     build: str | None

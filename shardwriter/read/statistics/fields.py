@@ -57,7 +57,7 @@ class FieldCounter:
             self._add_values(column)
 
     def _present(self, values: Any, marks: Any, depth: int) -> Any:
-        """`depth` sequences lie around each mark."""
+        """Keep the values that are marked as present. `depth` sequences lie around each mark."""
         if depth:
             return [self._present(*pair, depth - 1) for pair in zip(values, marks, strict=True)]
         flags = np.asarray(marks, bool)
@@ -103,7 +103,10 @@ class FieldCounter:
 
 
 def count_fields(features: Feature, shapes: Mapping[str, Shape], chunks: Iterable[Sequence[Any]]) -> list[FieldCounter]:
-    """`shapes` has the shapes that fields turn out to have, where their features leave them open."""
+    """Count each field of these records.
+
+    `shapes` has the shapes that fields turn out to have, where their features leave them open.
+    """
     fields = {field[0]: field for field in leaves(features)}
 
     def mark_of(path: str, lengths: Shape) -> Any:
@@ -127,7 +130,7 @@ def open_tensors(features: Feature) -> list[Field]:
 
 
 def shapes_in(fields: Sequence[Field], chunks: Iterable[Sequence[Any]]) -> dict[str, Shape]:
-    """With None for each size that varies."""
+    """Return the fields' shapes, with None for each size that varies."""
     found: dict[str, Shape] = {}
     for records in chunks:
         for path, leaf, lengths in fields:

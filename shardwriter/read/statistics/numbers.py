@@ -23,7 +23,10 @@ class NumberSummary:
     quantile_error: float  # The most by which a quantile's rank is off, as a share of `count`. With 0 they are NumPy's.
 
     def by_dimension(self) -> list[tuple[str, list[float], float, float]]:
-        """For each that has values: its index, its minimum, quantiles and maximum, its mean, and its deviation."""
+        """Return the index, the minimum, quantiles and maximum, the mean and the deviation of each dimension.
+
+        Dimensions without values are left out.
+        """
         table = np.array([self.min, *self.quantiles.values(), self.max, self.mean, self.std], object)
         rows = {at: table[(slice(None), *at)].tolist() for at in np.ndindex(table.shape[1:])}
         return [
@@ -71,7 +74,7 @@ class Numbers:
             self._put(level, rows)
 
     def _join(self, count: Any, mean: Any, squares: Any, extremes: tuple[NDArray[Any], NDArray[Any]]) -> None:
-        """By the distance between the two means, which loses no digits where values lie far from zero."""
+        """Merge in another set's moments. The distance between the means loses no digits far from zero."""
         share, distance = count / np.maximum(self._count + count, 1), mean - self._mean
         self._squares = self._squares + squares + np.square(distance) * self._count * share
         self._mean, self._count = self._mean + distance * share, self._count + count

@@ -19,7 +19,7 @@ _MIN_LANES, _MAX_LANES = 16, 4096
 
 
 def lane_count(records: int, size: int, wanted: int | None) -> int | None:
-    """None if there are so few records that a reader holds them all.
+    """Return the number of lanes, or None if there are so few records that a reader holds them all.
 
     With a power of two, readers whose batches together are no larger than it never share a lane, and so a record.
     """
@@ -36,7 +36,7 @@ class Lanes:
 
     @functools.cached_property
     def _records(self) -> tuple[Numbers, Numbers]:
-        """In this epoch's order, and where each starts in it."""
+        """The records in this epoch's order, and where each starts in it."""
         numbers = np.arange(len(self.firsts) - 1)
         records = permute(numbers, len(numbers), self.order.keys("records", numbers))
         return records, starts_of(np.diff(self.firsts)[records])

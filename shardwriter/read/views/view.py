@@ -48,7 +48,7 @@ class View(abc.ABC):
 
     @abc.abstractmethod
     def layout_of(self, path: str) -> str:
-        """In words. It must be equal for two views whose examples share a batch."""
+        """Describe how a field is laid out. That must be equal for two views whose examples share a batch."""
 
     @abc.abstractmethod
     def first_examples(self) -> Numbers | None:

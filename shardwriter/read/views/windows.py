@@ -129,7 +129,7 @@ class Windows(View):
         return dict(column(self.features, "")) | {OUTSIDE: {name: wanted[name] != rows[name] for name in rows}}
 
     def _gather(self, leaf: Leaf, path: str, episodes: list[_Episode], rows: Numbers) -> Any:
-        """`rows` has a step, or a row of steps, for each episode."""
+        """Make one field's column. `rows` has a step, or a row of steps, for each episode."""
         columns, decode = [episode[path] for episode in episodes], self._compiled.decoders.get(path)
         if not decode:
             if all(isinstance(column, np.ndarray) for column in columns):

@@ -111,7 +111,7 @@ class _WorkerAgent:
             answer.set_exception(ending)
 
     def _relay(self, host: Child) -> None:
-        """Until the host dies, or the run has ended or fallen silent."""
+        """Pass on the host's answers until the host dies, or the run has ended or fallen silent."""
         lease, renewed, looked = self._lease.heartbeat(), time.monotonic(), time.monotonic()
         with contextlib.suppress(EOFError):
             while lease is not None and looked - renewed < LEASE_SECONDS and not host.ending():

@@ -66,7 +66,7 @@ def serve(lease: Lease, worker: str, threads: int, memory: int | None, folder: P
 
 
 class _Host:
-    """It receives (number, order), and sends (number, pickled answer) or a `Message`."""
+    """Runs the jobs of one machine. It receives (number, order), and sends (number, pickled answer) or a `Message`."""
 
     def __init__(self, lease: Lease, worker: str, budget: Budget, folder: Path, channel: Channel) -> None:
         self._lease = lease

@@ -67,7 +67,10 @@ class Lease:
             file.write(uuid.uuid4().bytes)
 
     def heartbeat(self) -> bytes | None:
-        """It changes for as long as the run lives. Content, not time: a network file system caches only the latter."""
+        """Read the heartbeat, which changes for as long as the run lives.
+
+        Content, not time: a network file system caches only the latter.
+        """
         try:
             return (self.folder / "heartbeat").read_bytes()
         except OSError:

@@ -86,7 +86,7 @@ class DiskStorage(Storage):
         durable.replace_file(self.address, content)
 
     def copy_files(self, names: Sequence[str], target: Self) -> None:
-        """By hard links, where the file system has them."""
+        """Copy files by hard links, where the file system has them."""
         for name in names:
             source, copy = self.address / name, target.address / name
             _make_folder(copy.parent)

@@ -25,7 +25,7 @@ from shardwriter.storage.store import Store
 
 
 class DiskStore(Store):
-    """`staged` becomes the version folder, so it lies beside it."""
+    """A dataset's place on a disk. `staged` becomes the version folder, so it lies beside it."""
 
     def __init__(self, folder: Path, work_dir: Path | None) -> None:
         self.place, self._folder = DiskStorage(str(folder)), folder
@@ -200,7 +200,10 @@ class DiskStore(Store):
         shutil.rmtree(self._work, ignore_errors=True)
 
     def _remove(self, folder: Path) -> None:
-        """On NFS, a file that a reader holds open can't be deleted. What stays gets a name that no run will need."""
+        """Delete a folder.
+
+        On NFS, a file that a reader holds open can't be deleted. What stays gets a name that no run will need.
+        """
         shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError):
             if folder.exists():

@@ -24,12 +24,18 @@ _last = threading.local()
 
 
 def call(request: Callable[[Any], _Answer], bucket: str, place: object) -> _Answer:
-    """`request` is given the client's Bucket. It should pass `retry=None`, since two layers would multiply."""
+    """Make one request, with our retries and errors.
+
+    `request` is given the client's Bucket. It should pass `retry=None`, since two layers would multiply.
+    """
     return retry.retrying(functools.partial(_try_once, request, bucket, place))
 
 
 def last_headers() -> Mapping[str, str]:
-    """Of this thread's last answer. The client does not pass on the server's date, or the size behind a range."""
+    """Return the headers of this thread's last answer.
+
+    The client does not pass on the server's date, or the size behind a range.
+    """
     headers: Mapping[str, str] = _last.response.headers
     return headers
 

@@ -31,7 +31,7 @@ class GcsStorage(ObjectStorage):
     endpoint_variable = "STORAGE_EMULATOR_HOST"
 
     def _call(self, request: Callable[[Any], Answer], token: str = "") -> Answer:
-        """`request` is given this object's Blob."""
+        """Make one request. `request` is given this object's Blob."""
 
         def with_blob(bucket: Any) -> Answer:
             blob = bucket.blob(self.key)
@@ -100,7 +100,7 @@ class GcsStorage(ObjectStorage):
                 raise
 
     def copy_to(self, target: Self, replaces: str | None = None, mark: str = "") -> None:
-        """Within one location and storage class, this is one request that moves no bytes."""
+        """Copy the object. Within one location and storage class, this is one request that moves no bytes."""
         token = None
 
         def request(blob: Any) -> Any:
@@ -193,5 +193,5 @@ def _generation(stamp: Stamp | None) -> str:
 
 
 def _condition(replaces: str | None) -> str | None:
-    """To GCS, generation 0 means that the key is free."""
+    """Return the generation that a write must find. To GCS, generation 0 means that the key is free."""
     return "0" if replaces == "" else replaces

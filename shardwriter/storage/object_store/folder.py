@@ -28,7 +28,10 @@ class NoDatasetError(UsageError):
 
 
 class RemoteFolder(Folder):
-    """Without a cache, as in `verify`, a file that must be local is fetched to a temporary one."""
+    """A dataset's folder in an object store.
+
+    Without a cache, as in `verify`, a file that must be local is fetched to a temporary one.
+    """
 
     location: ObjectStorage
     block_bytes = worth_a_seek = 8 * MIB

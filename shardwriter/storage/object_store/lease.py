@@ -32,7 +32,7 @@ class Lease:
         self._lost = False
 
     def take(self) -> str | None:
-        """None on success, and otherwise who holds it."""
+        """Take the lease. Return None on success, and otherwise who holds it."""
         while True:
             lease, version = self._read()
             head = self._place.head() if version else None
@@ -61,7 +61,7 @@ class Lease:
             return {}, found.version
 
     def _write(self, replaces: str) -> bool:
-        """False if another run has the lease."""
+        """Write the lease. Return False if another run has it."""
         while not self._put(replaces):
             # An earlier write of ours may have arrived though its answer did not, now or many renewals ago.
             lease, replaces = self._read()
@@ -81,7 +81,7 @@ class Lease:
         return True
 
     def renew(self) -> None:
-        """Once this returns, nobody else can take the lease for `SECONDS`."""
+        """Extend the lease. Once this returns, nobody else can take the lease for `SECONDS`."""
         with self._writing:
             self._lost = self._lost or not self._write(self._version)
         self.check()

@@ -25,7 +25,10 @@ _FILES_AT_ONCE = 3
 
 
 class Publisher:
-    """`work` is the local folder that holds `staged`. The methods that write need the lease."""
+    """Publishes a build to an object store.
+
+    `work` is the local folder that holds `staged`. The methods that write need the lease.
+    """
 
     def __init__(self, folder: ObjectStorage, work: Path) -> None:
         self._folder, self._work, self._staged = folder, work, work / "staged"
@@ -38,7 +41,7 @@ class Publisher:
         self._carried: set[str] = set()
 
     def take_lease(self, owner: str, holder: str) -> str | None:
-        """None on success, and otherwise who holds it."""
+        """Take the lease. Return None on success, and otherwise who holds it."""
         self._lease = Lease(self._lease_place, owner, holder)
         other = self._lease.take()
         if other is None:
@@ -74,7 +77,7 @@ class Publisher:
         return b""
 
     def write_private(self, name: str, source: Path) -> None:
-        """As an upload, since a task log may be too large to hold."""
+        """Store a private file by an upload, since a task log may be too large to hold."""
         self._lease.check()
         uploads = self._private.uploads(source.with_suffix(".uploads"))
         uploads.send(name, source)

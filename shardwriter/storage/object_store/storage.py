@@ -38,7 +38,7 @@ class ObjectStorage(Storage):
 
     @abstractmethod
     def head(self) -> Head | None:
-        """None if there is no such object."""
+        """Return the object's size and version, or None if there is no such object."""
 
     @abstractmethod
     def get(self, span: tuple[int, int] | None = None, version: int | str | None = None) -> Content:
@@ -54,7 +54,7 @@ class ObjectStorage(Storage):
 
     @abstractmethod
     def copy_to(self, target: Self) -> None:
-        """Within the server."""
+        """Copy the object within the server."""
 
     @abstractmethod
     def listed(self, prefix: str, *, deep: bool = True, page: int = 1000) -> Iterator[tuple[str, Stamp | None]]:
@@ -91,7 +91,10 @@ class ObjectStorage(Storage):
         return head.stamp if head else None
 
     def is_file(self) -> bool:
-        """By a listing, since the answer to a HEAD doesn't tell a missing bucket from a missing object."""
+        """Whether the object exists.
+
+        It asks by a listing, since the answer to a HEAD doesn't tell a missing bucket from a missing object.
+        """
         try:
             return bool(self.key) and self._first_key(self.key) == self.key
         except ObjectStoreError as error:
@@ -143,7 +146,7 @@ class ObjectStorage(Storage):
             raise
 
     def open(self, start: Content | None = None) -> IO[bytes]:
-        """`start` is what `get_start` gave, if that was called ahead of time."""
+        """Open the object for reading. `start` is what `get_start` gave, if that was called ahead of time."""
         return open_object(str(self), self.get, start or self.get_start(FIRST_BLOCK))
 
     def write_text(self, content: str) -> None:

@@ -57,7 +57,7 @@ class Uploads(ABC):
 
     @abstractmethod
     def copy(self, name: str, source: Any, sha256: str) -> None:
-        """As `send`, for an object of the same back end, whose bytes don't leave the server."""
+        """Do as `send` does, for an object of the same back end, whose bytes don't leave the server."""
 
     @abstractmethod
     def is_whole(self, upload: Upload) -> bool:

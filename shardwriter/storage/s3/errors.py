@@ -18,7 +18,7 @@ _UNSIGNED = (
 
 
 def refused(error: Any, place: str, *, signed: bool) -> ObjectStoreError:
-    """`error` is botocore's ClientError."""
+    """Turn a refusal into an error of ours. `error` is botocore's ClientError."""
     answer, details = error.response.get("ResponseMetadata", {}), error.response.get("Error", {})
     status, code = answer.get("HTTPStatusCode", 0), str(details.get("Code") or "")
     said = str(details.get("Message") or "").rstrip(".")

@@ -32,7 +32,7 @@ class S3Uploads(Uploads):
         self._room, self._parts = threading.Semaphore(_PARTS_AT_ONCE), ThreadPoolExecutor(_PARTS_AT_ONCE)
 
     def _request(self, operation: str, name: str, upload_id: str, **parameters: Any) -> dict[str, Any] | None:
-        """None if the upload is no longer open."""
+        """Make one request about an upload. Return None if the upload is no longer open."""
         bucket, key = self._folder.bucket, self._folder.prefix + name
         return unless_absent(lambda: request(operation, bucket, Key=key, UploadId=upload_id, **parameters))
 

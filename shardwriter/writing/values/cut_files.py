@@ -15,7 +15,7 @@ def cut_short(name: str) -> Unstorable:
 
 
 def require_whole_image(file: IO[bytes], is_jpeg: bool, name: str) -> None:
-    """For a JPEG or PNG file. Only one that does not end in its end marker is read through."""
+    """Refuse a JPEG or PNG file that is cut short. Only one that does not end in its end marker is read through."""
     end = _JPEG_END if is_jpeg else _PNG_END
     file.seek(-len(end), os.SEEK_END)
     if file.read() == end:
@@ -31,7 +31,7 @@ def require_whole_image(file: IO[bytes], is_jpeg: bool, name: str) -> None:
 
 
 def require_whole_boxes(file: IO[bytes], name: str) -> None:
-    """For an MP4 or MOV file, which is a row of boxes that each give their size."""
+    """Refuse an MP4 or MOV file that is cut short. It is a row of boxes that each give their size."""
     total, at = file.seek(0, os.SEEK_END), 0
     while at + 16 <= total:
         file.seek(at)

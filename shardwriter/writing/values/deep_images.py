@@ -16,7 +16,7 @@ _AVIF_HEADER_BYTES = 4096
 
 
 def channels_in(picture: Any, file: IO[bytes]) -> int | None:
-    """For a file that Pillow has just opened, and would not read in full. None for any other."""
+    """Count the channels of a file that Pillow has just opened, and would not read in full. None for any other."""
     if picture.format == "PNG":
         file.seek(24)
         bits, colour_type = file.read(2)

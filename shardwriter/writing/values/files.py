@@ -57,7 +57,7 @@ def is_compressed(path: str) -> bool:
 
 
 def _compression_of(file: IO[bytes]) -> str | None:
-    """By the first bytes, since a name can say .tgz, or nothing, as after `gcloud storage cp -Z`."""
+    """Tell a file's compression by its first bytes. A name can say .tgz, or nothing, as after `gcloud storage cp -Z`."""
     start = file.read(10)
     file.seek(0)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, start, re.DOTALL)), None)
@@ -73,7 +73,7 @@ def matches(pattern: str) -> list[str]:
 
 
 def below(folder: str, leave_out: Collection[str]) -> Iterator[File]:
-    """Without hidden files, or what file managers leave behind."""
+    """Yield the files below a folder, without hidden files, or what file managers leave behind."""
     return input_files(folder, leave_out, _is_litter)
 
 
@@ -82,7 +82,10 @@ def _is_litter(name: str) -> bool:
 
 
 def map_files(look_at: Callable[[str], Found], paths: Iterable[str]) -> Iterator[tuple[str, Found]]:
-    """In order. Files in a bucket are looked at several at a time, since each costs a request."""
+    """Look at each file, and yield the results in order.
+
+    Files in a bucket are looked at several at a time, since each costs a request.
+    """
     for are_remote, some in itertools.groupby(paths, is_remote):
         if not are_remote:
             yield from ((path, look_at(path)) for path in some)

@@ -40,7 +40,10 @@ class NoImage(Unstorable):
 
 @contextlib.contextmanager
 def opened(source: str | bytes | IO[bytes], name: str = "the image") -> Iterator[Image.Image]:
-    """Only the header is read. What goes wrong with the file inside the block is reported as its fault, too."""
+    """Open an image.
+
+    Only the header is read. What goes wrong with the file inside the block is reported as its fault, too.
+    """
     name = source if isinstance(source, str) else name
     try:
         with contextlib.ExitStack() as stack:
@@ -111,7 +114,7 @@ def kind_of_file(path: str) -> Picture | Array:
 
 
 def orientation_of(picture: Image.Image) -> int | None:
-    """None for one that is upright. Pillow turns a TIFF file itself."""
+    """Return a picture's EXIF orientation, or None if it is upright. Pillow turns a TIFF file itself."""
     if picture.format == "TIFF" or picture.info.keys().isdisjoint(("exif", "Raw profile type exif", "xmp")):
         return None
     orientation = picture.getexif().get(ExifTags.Base.Orientation)
@@ -217,7 +220,7 @@ def _in_mode(picture: Image.Image, channels: int) -> Image.Image:
 
 
 def encode(picture: Image.Image, kind: Picture, quality: int | None, max_side: int | None = None) -> bytes:
-    """As a JPEG if there is a quality, and else as a PNG."""
+    """Encode a picture as a JPEG if there is a quality, and else as a PNG."""
     if picture.mode in ("I", "F") or not all(picture.size):
         raise Unstorable(f"no PNG holds a {picture.width}x{picture.height} image of mode {picture.mode}.")
     if kind.bits == 16:

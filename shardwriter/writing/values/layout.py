@@ -25,7 +25,10 @@ def layout(
     observer: Observer | None = None,
     source_features: Mapping[str, Any] | None = None,
 ) -> Storage:
-    """Its `convert` raises Unstorable for a bad example and, given an observer, Misfit for one of a wider kind."""
+    """Decide how values of a type are stored.
+
+    Its `convert` raises Unstorable for a bad example and, given an observer, Misfit for one of a wider kind.
+    """
     try:
         if is_hollow(kind):
             raise Unstorable("The examples have no fields.")

@@ -16,6 +16,6 @@ UNREAD_VIDEO = (".ts", ".mts", ".m2ts", ".vob", ".h264", ".h265", ".hevc", ".mxf
 
 
 def suffix_of(path: str) -> str:
-    """In lower case, and from before the suffix of a compression."""
+    """Return a file's suffix in lower case, and from before the suffix of a compression."""
     stem, suffix = os.path.splitext(path.lower())
     return os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix

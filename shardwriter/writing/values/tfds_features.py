@@ -30,7 +30,7 @@ def as_features(declared: Any) -> Any:
 
 
 def _for_tfds(declared: Any) -> Any:
-    """With names as text, since TFDS can't save a feature that is named by a number."""
+    """Make the declared features' names text, since TFDS can't save a feature that is named by a number."""
     if isinstance(declared, StoredFeatures):
         return load_stored(declared)
     if isinstance(declared, dict):
@@ -82,7 +82,7 @@ def load_stored(stored: StoredFeatures) -> Any:
 
 
 def digest_feature(feature: Any) -> str:
-    """By the files that TFDS would save, which also hold the names of labels."""
+    """Digest a feature by the files that TFDS would save, which also hold the names of labels."""
     named = feature if isinstance(feature, features.FeaturesDict) else features.FeaturesDict({"field": feature})
     with tempfile.TemporaryDirectory() as folder:
         named.save_config(folder)
@@ -93,7 +93,7 @@ def digest_feature(feature: Any) -> str:
 
 
 def digest_types(feature: Any) -> str:
-    """Without the names and the number of any classes."""
+    """Digest a feature without the names and the number of any classes."""
     return digest_bytes(re.sub(r'"numClasses": "?\d+', "", json.dumps(feature.to_json(), sort_keys=True)).encode())
 
 

@@ -49,7 +49,7 @@ def spread(paths: Iterable[str], count: int) -> list[str]:
 
 
 def warnings_about(paths: Iterable[str], image_options: images.ImageOptions) -> list[str]:
-    """For `pack`."""
+    """Return `pack`'s warnings about files that would take needless room."""
     waste = Waste()
     if not (image_options.jpeg_quality):
         for path in paths:
