@@ -34,6 +34,10 @@ fuzz: .venv/dev ## Run the native core's property tests at length, under the add
 test-aarch64: | $(BIN)/uv ## Cross-compile the native core, and run its tests under qemu (needs Debian and root)
 	tests/native/aarch64.sh $(BIN)/uv
 
+test-seaweed: .venv/dev .venv/seaweedfs ## Run the storage contract and publishing tests against SeaweedFS (needs micromamba)
+	SEAWEEDFS_PROGRAM=$(CURDIR)/.venv/seaweedfs/bin/weed $(BIN)/pytest --quiet -k "not gs and not disk" \
+		tests/storage/test_contract.py tests/storage/test_building.py
+
 soak: .venv/dev ## Kill a build 200 times at random, and check each result
 	$(BIN)/python -m tests.preparation.soak
 
@@ -61,6 +65,9 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
+.venv/seaweedfs:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs
+
 .venv/core: pyproject.toml $(NATIVE) | $(BIN)/uv
 	$(INSTALL) --reinstall-package shardwriter --editable ".[tensorflow]"
 	touch $@
@@ -75,4 +82,4 @@ $(BIN)/uv:
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import lightning, torchdata.stateful_dataloader, transformers.trainer"
 	touch $@
 
-.PHONY: test-old test-range help demo quick test test-all test-python test-aarch64 fuzz soak check bench reference
+.PHONY: test-old test-range help demo quick test test-all test-python test-aarch64 test-seaweed fuzz soak check bench reference

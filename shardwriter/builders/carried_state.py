@@ -38,7 +38,7 @@ def variable_changed_by(split: Any, generate: Any, others: list[object]) -> str 
     """Read the code of a split that is not run, and return a variable that it changes and the `others` can reach."""
     builder = getattr(generate, "__self__", None)
     reachable = {id(builder), *(id(value) for other in others for value in _variables_of(other).values())}
-    is_plain = type(split) is GeneratorType  # Not isinstance, which would make a call that was put off.
+    is_plain = type(split) is GeneratorType
     own_function = function_of(split) if is_plain else split.fn if type(split) is Parallel else None
     for scope in filter(None, map(scope_of, [generate, own_function])):
         values = {**_variables_of(split), **scope.values}

@@ -4,6 +4,7 @@ A call is put off only if it changes nothing that outlives it, and if all that i
 put back as it was for the length of the call. Any other call is made at once, as TFDS makes it.
 """
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -49,16 +50,15 @@ class DeferredCalls:
         if snapshot is None:
             return self._generate(*args, **kwargs)
         self._snapshots.append(snapshot)
+        return Deferred(functools.partial(self._make_call, snapshot, args, kwargs))
 
-        def make_call() -> Any:
-            if path := snapshot.changed_file():
-                raise BuildError(
-                    f"{path} has changed since it was given to _generate_examples. Give each split a file of its own."
-                )
-            with snapshot.restored():
-                return self._generate(*args, **kwargs)
-
-        return Deferred(make_call)
+    def _make_call(self, snapshot: Snapshot, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if path := snapshot.changed_file():
+            raise BuildError(
+                f"{path} has changed since it was given to _generate_examples. Give each split a file of its own."
+            )
+        with snapshot.restored():
+            return self._generate(*args, **kwargs)
 
     def close(self) -> None:
         """What changes from here on is the work of earlier splits' calls, which a later call should see."""
@@ -93,3 +93,10 @@ class Deferred(Proxy):  # type: ignore[misc]
 
 def resolve(value: Any) -> Any:
     return resolve(value.__wrapped__) if type(value) is Deferred else value
+
+
+def without_calling(value: Any) -> Any:
+    """Return a call's result if the call has been made, and otherwise its arguments. Any look at a proxy makes it."""
+    if type(value) is not Deferred:
+        return value
+    return without_calling(value.__wrapped__) if value.__resolved__ else value.__factory__.args[1:]

@@ -10,7 +10,7 @@ from typing import Any
 
 from shardwriter.builders import construct
 from shardwriter.builders.carried_state import CarriedState, variable_changed_by
-from shardwriter.builders.deferred import DeferredCalls, may_defer, resolve
+from shardwriter.builders.deferred import DeferredCalls, may_defer, resolve, without_calling
 from shardwriter.builders.items import ParallelSource, ShardSource
 from shardwriter.builders.loop.source import LoopSource
 from shardwriter.builders.loop.verdict import doubts_of_function
@@ -161,9 +161,9 @@ class Splits:
         )
 
     def _unopened(self, names: list[str]) -> list[object]:
-        """What `_split_generators` gave for each, where that call was not put off."""
+        """Return what `_split_generators` gave for each, or the arguments of a call that was put off."""
         openers: list[Any] = [self._openers[name] for name in names]
-        return [each.args[0] if each.func is resolve else each for each in openers]
+        return [without_calling(each.args[0]) if each.func is resolve else each for each in openers]
 
     def finish(self, stages: StageRunner, counters: dict[str, int]) -> None:
         if "_graph" in vars(self):

@@ -14,6 +14,7 @@ from tensorflow_datasets.core import (
     load,
     naming,
     registered,
+    split_builder,
     splits,
     utils,
 )
@@ -63,6 +64,12 @@ def is_built(name: str, data_dir: Any, builder_kwargs: Mapping[str, Any]) -> boo
     finally:
         gcs_utils._is_gcs_disabled = was_disabled
     return bool((builder.data_path / "dataset_info.json").exists())
+
+
+def sorts_unshuffled_by_any_key() -> bool:
+    """Whether this TFDS sorts an unshuffled split by text keys too. A later one tests for an int, and else counts."""
+    build = getattr(split_builder.SplitBuilder, "_build_from_generator", None)
+    return build is not None and "isinstance" not in build.__code__.co_names
 
 
 def hide_progress_bars() -> None:

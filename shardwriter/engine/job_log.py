@@ -72,6 +72,8 @@ class JobRecorder:
         self._reusable = reusable
         self._ints_are_text = ints_are_text  # In a shuffled split, NumPy's ints and Python's sort alike.
         self._keys: list[Any] = []
+        self._counted: dict[int, int] = {}  # By task: how many of its first keys were 0, 1, 2 and on, and are not held.
+        self._records = 0
         self._ranks: list[NDArray[np.int64]] = []
         self._keyed: list[NDArray[np.void]] = []
         self.lengths: collections.Counter[int] = collections.Counter()
@@ -79,11 +81,14 @@ class JobRecorder:
         self.must_rerun: set[int] = set()
 
     def add(self, tasks: NDArray[np.int64], keys: Sequence[Any], ranks: NDArray[np.int64]) -> None:
-        if len(tasks) and tasks[0] == tasks[-1]:
-            self.lengths[int(tasks[0])] += len(tasks)
+        self._records += len(keys)
+        if len(tasks) and (task := int(tasks[0])) == tasks[-1]:
+            before, self.lengths[task] = self.lengths[task], self.lengths[task] + len(tasks)
+            if self._counted.get(task, 0) == before and keys == range(before, self.lengths[task]):
+                self._counted[task], keys = self.lengths[task], ()
         else:
             self.lengths.update(tasks.tolist())
-        self._reusable = self._reusable and len(self._keys) + len(keys) <= _MAX_RECORDS
+        self._reusable = self._reusable and self._records <= _MAX_RECORDS
         if self._reusable:
             self._keys += keys
             self._ranks.append(ranks)
@@ -108,14 +113,16 @@ class JobRecorder:
         rows["records"] = lengths = [self.lengths.get(task, 0) for task in range(self._start, stop)]
         details, at = [], 0
         for task, length, fingerprint in zip(range(self._start, stop), lengths, self._fingerprints, strict=False):
-            keys, at = self._keys[at : at + length], at + length
+            counted = self._counted.get(task, 0)
+            held, at = self._keys[at : at + length - counted], at + length - counted
+            keys: list[Any] | int = [*range(counted), *held] if held else counted
             may_reuse = fingerprint.digest and task not in self.must_rerun
             details.append(self._details(keys, self.counters.get(task)) if may_reuse else b"")
         rows["details_size"] = list(map(len, details))
-        ranks = np.concatenate([np.empty(0, np.int64), *self._ranks])[:at]
+        ranks = np.concatenate([np.empty(0, np.int64), *self._ranks])[: sum(lengths)]
         return TaskLogPart(rows.tobytes(), ranks.astype("<i8").tobytes(), b"".join(details))
 
-    def _details(self, keys: list[Any], counters: dict[str, int] | None) -> bytes:
+    def _details(self, keys: Any, counters: dict[str, int] | None) -> bytes:
         try:
             return pack((keys, counters))
         except (TypeError, OverflowError):

@@ -18,14 +18,16 @@ NUMBERS, POSITIONS = "numbers", "positions"
 POSITION_BITS = 32  # A task's place goes above these, and an example's place in its task below.
 
 
-def order_of(split: str, shuffled: bool) -> Order:
-    return HashOrder(_as_bytes(split)) if shuffled else NumberOrder()
+def order_of(split: str, shuffled: bool, *, sorts_any_key: bool = False) -> Order:
+    return HashOrder(_as_bytes(split)) if shuffled else NumberOrder(takes_any_key=sorts_any_key)
 
 
 def sort_keys(order: Order, keys: Keys, positions: Iterable[int]) -> tuple[Keys, set[str]]:
     """The keys to sort by and, for an unshuffled split, which of NUMBERS and POSITIONS were among them."""
     if isinstance(order, HashOrder):
         return hash_keys(keys), set()
+    if order.takes_any_key:
+        return [int(key) if isinstance(key, int | np.integer) else key for key in keys], set()
     return number_keys(keys.tolist() if isinstance(keys, np.ndarray) else keys, positions)
 
 

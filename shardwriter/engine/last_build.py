@@ -115,7 +115,9 @@ class LastBuild:
 
     def details(self, rows: Sequence[int]) -> Iterator[Details]:
         table, at, content = self._table("first_detail"), np.array(rows, np.int64), self._details
-        return (Details(*unpack(content[a:b])) for a, b in zip(table[at].tolist(), table[at + 1].tolist(), strict=True))
+        for start, stop in zip(table[at].tolist(), table[at + 1].tolist(), strict=True):
+            keys, counters = unpack(content[start:stop])
+            yield Details(range(keys) if type(keys) is int else keys, counters)
 
     def positions(self, rows: Sequence[int]) -> NDArray[np.int64]:
         """Where the records of these tasks lie in the split, in the order they were yielded."""

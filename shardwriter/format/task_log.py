@@ -1,8 +1,8 @@
 """A task log: which records each task gave, so that a rebuild can copy them and not run it.
 
 After the header come a row for each task, the sort rank of each record in task order, and one gzip stream that holds
-each task's details as MessagePack: the keys it yielded, and its counters. Sorting the ranks gives
-each record's place in the shards.
+each task's details as MessagePack: the keys it yielded, and its counters. A number n in place of the keys stands for
+0 to n - 1. Sorting the ranks gives each record's place in the shards.
 """
 
 import shutil
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from shardwriter.errors import DamageError
 from shardwriter.format.recipe import compress, decompressing
 
-VERSION = 2
+VERSION = 3
 _MAGIC = b"SHARDTSK"
 _HEADER = struct.Struct("<8sQQQ")  # magic, version, tasks, records
 # A task without details must be run again.

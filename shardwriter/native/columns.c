@@ -154,8 +154,12 @@ static PyObject *join(const Column *columns, Py_ssize_t width, Py_ssize_t count,
             for (const Column *column = columns; column < columns + width; column++) {
                 if (!is_absent(column, record)) out = put_entry(out, column, record);
             }
-            seal_frame(frame, field_size(sizes[record]));
             frame = out + FRAME_FOOTER;
+        }
+        /* In a pass of its own, since reading words that were only just written byte by byte stalls the CPU. */
+        for (uint8_t *unsealed = start; unsealed < frame; sizes++) {
+            seal_frame(unsealed, field_size(*sizes));
+            unsealed += field_size(*sizes) + FRAME_OVERHEAD;
         }
         set_int64(bounds, count, frame - start);
         result = PyTuple_Pack(2, frames, bounds);

@@ -84,7 +84,7 @@ enum {
     MAX_VARINT_BYTES = 10,
 };
 
-static inline size_t varint_size(uint64_t value) { return (size_t)(70 - __builtin_clzll(value | 1)) / 7; }
+static inline size_t varint_size(uint64_t value) { return value < 0x80 ? 1 : (size_t)(70 - __builtin_clzll(value)) / 7; }
 
 static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
     for (; value > 0x7F; value >>= 7) *out++ = (uint8_t)(value | 0x80);
@@ -101,19 +101,44 @@ static inline uint8_t *put_field_head(uint8_t *out, uint8_t tag, size_t size) {
 }
 
 static inline uint8_t *put_bytes(uint8_t *out, const void *data, size_t size) {
-    if (size) memcpy(out, data, size);
+    /* Most names and values are short, and two copies of a fixed size cost less than a call. */
+    const uint8_t *bytes = data;
+    if (size > 16) {
+        memcpy(out, bytes, size);
+    } else if (size >= 8) {
+        memcpy(out, bytes, 8);
+        memcpy(out + size - 8, bytes + size - 8, 8);
+    } else if (size >= 4) {
+        memcpy(out, bytes, 4);
+        memcpy(out + size - 4, bytes + size - 4, 4);
+    } else if (size) {
+        out[0] = bytes[0];
+        out[size / 2] = bytes[size / 2];
+        out[size - 1] = bytes[size - 1];
+    }
     return out + size;
 }
 
 /* A list's `body` is its packed numbers, or its strings, each with a head of its own. */
 static inline size_t list_size(uint8_t tag, size_t body) { return tag != BYTES_LIST && body ? field_size(body) : body; }
 
+/* Then each of an entry's lengths takes one byte. */
+static inline bool is_short_entry(size_t name_size, size_t body) { return name_size + body < 0x80 - 8; }
+
 static inline size_t entry_size(size_t name_size, uint8_t tag, size_t body) {
+    if (is_short_entry(name_size, body)) return name_size + body + (tag != BYTES_LIST && body ? 10 : 8);
     return field_size(field_size(name_size) + field_size(field_size(list_size(tag, body))));
 }
 
 /* Writes all of a feature map's entry that comes before the body. */
 static inline uint8_t *put_entry_head(uint8_t *out, const char *name, size_t name_size, uint8_t tag, size_t body) {
+    if (is_short_entry(name_size, body)) {
+        uint8_t packed = tag != BYTES_LIST && body ? 2 : 0, list = (uint8_t)(body + packed);
+        memcpy(out, (uint8_t[]){FIRST_FIELD, (uint8_t)(name_size + list + 6), FIRST_FIELD, (uint8_t)name_size}, 4);
+        out = put_bytes(out + 4, name, name_size);
+        memcpy(out, (uint8_t[]){SECOND_FIELD, (uint8_t)(list + 2), tag, list}, 4);
+        return packed ? put_field_head(out + 4, FIRST_FIELD, body) : out + 4;
+    }
     size_t list = list_size(tag, body), feature = field_size(list);
     out = put_field_head(out, FIRST_FIELD, field_size(name_size) + field_size(feature));
     out = put_bytes(put_field_head(out, FIRST_FIELD, name_size), name, name_size);

@@ -12,6 +12,7 @@ from shardwriter.changes import samples
 from shardwriter.changes.digest import digest_values
 from shardwriter.changes.observations import ModuleEdited
 from shardwriter.changes.published import Published
+from shardwriter.compat import tfds_builders
 from shardwriter.engine import builder_state, keys
 from shardwriter.engine.checkpoints import StageJournal
 from shardwriter.engine.clock import ENCODING, SETTING_UP, SORTING
@@ -31,6 +32,7 @@ from shardwriter.preparation.environment import seldom_collecting
 from shardwriter.preparation.recipe import SplitSources
 from shardwriter.preparation.reusable_build import open_last_build
 from shardwriter.preparation.stage_runner import SplitStageRunner
+from shardwriter.sort.orders import Order
 
 _NEEDS_COARSER = "needs-coarser-tasks"  # so that a resumed run does not find that out again
 
@@ -67,12 +69,11 @@ class SplitBuild:
             with build.clock.stage(ENCODING):
                 stage, describe = self._store_examples(splits)
             with build.clock.stage(SORTING):
-                order = keys.order_of(self._name, self._shuffled)
                 written = write_split(
                     build,
                     self._name,
                     stage,
-                    order,
+                    self._order,
                     describe,
                     self._shard_records,
                     self._stages.release,
@@ -133,7 +134,7 @@ class SplitBuild:
     def _run_generator(self, pairs: Iterable[Pair]) -> tuple[StageJournal, Callable[[int], str]]:
         if self._old:
             self._build.report(Message(f"{self._name}: a plain generator has no tasks to reuse, so it runs in full."))
-        stage, order = self._stage(BATCHES), keys.order_of(self._name, self._shuffled)
+        stage, order = self._stage(BATCHES), self._order
         pairs = pairs if self._cap is None else itertools.islice(pairs, self._cap)
         generator = GeneratorStage(self._build, self._name, stage, order, pairs)
         generator.run()
@@ -171,7 +172,7 @@ class SplitBuild:
         self._last_build = last_build
         plan = self._stages.plan(
             stage,
-            keys.order_of(self._name, self._shuffled),
+            self._order,
             by_position=are_shards,
             keeps_lengths=are_shards,
             logs_tasks=shared is not None,
@@ -210,6 +211,11 @@ class SplitBuild:
             return None
         code = [each for each in build.work.declared if each[0] not in (Kind.INPUTS, Kind.OPTIONS)]
         return digest_values(code, self._made_with, identity)
+
+    @property
+    def _order(self) -> Order:
+        sorts_any_key = not self._build.factory.keeps_input_order and tfds_builders.sorts_unshuffled_by_any_key()
+        return keys.order_of(self._name, self._shuffled, sorts_any_key=sorts_any_key)
 
     @functools.cached_property
     def _made_with(self) -> str:

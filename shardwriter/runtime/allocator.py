@@ -1,6 +1,7 @@
 """Having the C allocator reuse a job's buffers, but not hoard them."""
 
 import ctypes
+import functools
 import os
 
 from shardwriter.runtime.budget import resident
@@ -11,6 +12,7 @@ _GROWTH_WORTH_A_TRIM = 48 * MIB
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
 
 
+@functools.cache  # A second block would come from the heap, and be cleared page by page.
 def reuse_freed_memory(buffer_bytes: int) -> None:
     """Have this process and its forks keep up to two buffers' worth, which the next job would only fault in again.
 

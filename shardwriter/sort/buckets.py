@@ -155,6 +155,7 @@ class BucketWriter:
         self._ordered_file = self._ordered_bytes = self._ordered_file_start = 0
         self._runs: list[SortedRun] = []
         self._last_written_task = -1
+        self._framed = memoryview(bytearray())  # Its pages serve one run after the other.
         self._empty_buffer()
 
     def _empty_buffer(self) -> None:
@@ -163,7 +164,6 @@ class BucketWriter:
         self._entries: list[NDArray[np.void]] = []
         self._tasks: list[NDArray[np.int64]] = []
         self._ends: list[NDArray[np.int64]] = []  # of each record's frame in `_framed`
-        self._framed = bytearray()
         self._large: dict[int, list[frames.Bytes]] = {}  # By position: the parts of a frame that is not in there.
         self._count = self._held = 0
 
@@ -185,12 +185,22 @@ class BucketWriter:
         self._keys.append(keys)
         self._entries.append(entries)
         self._tasks.append(np.broadcast_to(np.asarray(tasks, np.int64), len(records)))
-        self._ends.append(stored.bounds[1:] + (len(self._framed) - stored.bounds[0]))
-        self._framed += stored.framed
+        self._ends.append(stored.bounds[1:] + (self._hold(stored.framed) - stored.bounds[0]))
         self._count += len(records)
         self._held += int(stored_sizes(entries).sum(dtype=np.int64)) + _MEMORY_FOR_EACH_RECORD * len(records)
         if self._held >= self._buffer_bytes or is_borrowed:
             self._write_run()
+
+    def _hold(self, framed: frames.Bytes) -> int:
+        """Copy frames to the buffer's end, and return where they start."""
+        start = int(self._ends[-1][-1]) if self._ends else 0
+        end = start + len(framed)
+        if end > len(self._framed):
+            # Growing by steps would hold two copies. Pages that are never written take no memory.
+            held, self._framed = self._framed[:start], np.empty(self._buffer_bytes + 2 * len(framed), np.uint8).data
+            self._framed[:start] = held
+        self._framed[start:end] = framed
+        return start
 
     def _frames_for(self, records: Sequence[Record], entries: NDArray[np.void]) -> tuple[Frames, bool]:
         """What goes into the buffer, and whether a large record points into a batch's. Fills in the entries' sizes."""
@@ -221,7 +231,6 @@ class BucketWriter:
             columns: tuple[list[Any], ...] = self._keys, self._entries, self._tasks, self._ends
             for batches in columns:
                 batches[-1:] = [batches[-1][:kept]] if kept else []
-        del self._framed[self._ends[-1][-1] if self._ends else 0 :]
         self._large = {position: parts for position, parts in self._large.items() if position < self._count}
         return True
 

@@ -53,14 +53,17 @@ class NumberOrder:
 
     drops_repeats: bool = False
     drops_later_repeats: bool = False  # The keys are positions, and `later_repeats` has found which records go.
+    takes_any_key: bool = False  # Other keys than ints all get one rank, and so are compared in memory.
 
     def ranks(self, keys: Keys) -> NDArray[np.int64]:
+        if self.takes_any_key:
+            keys = [key if type(key) is int else 0 for key in keys]
         if len(keys) and max(max(keys), -min(keys)) >= _EXACT_BELOW:
             keys = [_squeeze(key) for key in keys]
         return np.array(keys, np.int64)
 
-    def exact(self, key: int) -> int:
-        return key
+    def exact(self, key: Any) -> Any:
+        return (type(key) is int, key) if self.takes_any_key else key
 
 
 def _squeeze(number: int) -> int:
@@ -73,10 +76,23 @@ def _squeeze(number: int) -> int:
 
 
 def stable_order(ranks: NDArray[np.int64]) -> NDArray[np.intp]:
-    """NumPy's default sort is several times as fast as its stable one, and gives the same unless ranks repeat."""
-    order = np.argsort(ranks)
+    """Return the positions that sort the ranks, with equal ones in the order they came.
+
+    Sorting numbers is several times as fast as `argsort`, so each rank's leading bits are sorted with its position.
+    """
+    if not len(ranks):
+        return np.empty(0, np.intp)
+    lowest, position_bits = ranks.min(), len(ranks).bit_length()
+    dropped_bits = max(0, (int(ranks.max()) - int(lowest)).bit_length() + position_bits - 64)
+    packed = (ranks - lowest).view(np.uint64)
+    packed >>= np.uint64(dropped_bits)
+    packed <<= np.uint64(position_bits)
+    packed |= np.arange(len(ranks), dtype=np.uint64)
+    packed.sort()
+    packed &= np.uint64((1 << position_bits) - 1)
+    order: NDArray[np.intp] = packed.view(np.intp)
     in_order = ranks[order]
-    return np.argsort(ranks, kind="stable") if (in_order[1:] == in_order[:-1]).any() else order
+    return order[np.argsort(in_order, kind="stable")] if (in_order[1:] < in_order[:-1]).any() else order
 
 
 Order = HashOrder | NumberOrder

@@ -88,7 +88,7 @@ def _table(folder: Path, order: Order, run: _Run) -> Any:
     path = folder / f"{run[0]:012x}.{run[1]}.entries"
     if not path.exists():
         keys, tasks = read_keys_at(folder, *run)
-        texts = (key if isinstance(key, bytes) else b"%x" % key for key in keys)
+        texts = (key if isinstance(key, bytes) else (b"%x" if type(key) is int else b"%a") % (key,) for key in keys)
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64).view(np.int64)
         table = np.stack([order.ranks(keys), hashes, tasks, np.arange(len(keys))])
         draft = folder / f"{secrets.token_hex(6)}.entries"  # Several workers may make the same table at once.

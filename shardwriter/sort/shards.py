@@ -14,6 +14,8 @@ import numpy as np
 from shardwriter.errors import DamageError
 from shardwriter.format import durable, frames, index
 from shardwriter.sort.merge import AnyRange, RepeatedKey, SortedRange
+from shardwriter.sort.orders import HashOrder
+from shardwriter.sort.ranges import Entries
 from shardwriter.sort.whole_file import write_whole
 
 _CHECK_BYTES = 1 << 20
@@ -48,9 +50,18 @@ class Span:
 
 
 def survey(source: AnyRange) -> tuple[int, int] | RepeatedKey:
-    """The range's count of records and of bytes."""
+    """Return the range's count of records and of bytes, or the first key that came twice."""
+    if isinstance(source.order, HashOrder) and (totals := _totals_if_distinct(source)):
+        return totals
     records = SortedRange(source)
     return records.break_ties() or (len(records.sizes), int(records.sizes.sum()))
+
+
+def _totals_if_distinct(source: AnyRange) -> tuple[int, int] | None:
+    """Without two equal ranks no key repeats, and the index need not be put in order to be counted."""
+    entries = Entries.join(source.entry_blocks())
+    ranks = np.sort(entries.ranks)
+    return None if (ranks[1:] == ranks[:-1]).any() else (len(ranks), int(entries.sizes.sum(dtype=np.int64)))
 
 
 def locate(source: AnyRange, positions: Sequence[int]) -> list[tuple[int, int | None]]:

@@ -13,6 +13,7 @@ from benchmarks import same_dataset
 from examples import rlds_converter
 from tests.beam import builders
 from tests.beam.stock import FILES, ROOT
+from tests.harness import TWO_SPLITS, Toy
 
 FORMS = ["BeamMixed", "BeamLegacy", "BeamStages"]
 WORKLOAD_SIZES = {"lvis": 10, "patents": 90}
@@ -90,6 +91,20 @@ def test_one_split_of_lvis_never_parses_the_others_annotations(stock, prepare, t
     assert result.splits["validation"].examples == expected.info.splits["validation"].num_examples
     with pytest.raises(shardwriter.BuildError, match=r"train: .*JSONDecodeError"):
         prepare(ROOT / FILES["lvis"], splits=["train"])
+
+
+def test_a_later_splits_data_is_loaded_only_after_the_earlier_split_has_run(tmp_path):
+    toy = Toy(tmp_path).define(
+        """
+        import apache_beam as beam
+        rows = load(split)
+        return beam.Create(rows) | beam.Map(lambda n: (n, {"n": n}))
+        """,
+        top="def load(split):\n    print('load', split)\n    return [1, 2]",
+        splits=TWO_SPLITS,
+    )
+    shown = toy.run("--verbose").err
+    assert shown.index("train: sorting") < shown.index("load test")
 
 
 SCRIPT = """

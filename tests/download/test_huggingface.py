@@ -26,7 +26,7 @@ assert status(builder("ours")) == "built"
 assert status("huggingface:owner__rows", data_dir="named") == "built"
 assert status("huggingface:owner__rows", data_dir="named", if_changed=True) == "unchanged"
 pathlib.Path("owner/rows/test.jsonl").write_text(json.dumps({"n": 99, "text": "new", "scores": [1.5]}))
-assert status("huggingface:owner__rows", data_dir="named", if_changed=True) == "built"
+assert status("huggingface:owner__rows", data_dir="named", if_changed=True, accept_changes=True) == "built"
 assert [row["n"] for row in shardwriter.open("owner__rows", data_dir="named", split="test")] == [99]
 """
 

@@ -25,6 +25,10 @@ FORMS = {
         "info": "disable_shuffling=True",
     },
     "unshuffled text": {"generate": "for n in range(300): yield f'k{-n}', {'n': n}", "info": "disable_shuffling=True"},
+    "parallel, with unshuffled NumPy keys": {
+        "generate": "return shardwriter.parallel(lambda i: [(np.int64(i * 7 % 99), {'n': i})], range(99))",
+        "info": "disable_shuffling=True",
+    },
     "parallel": {
         "generate": "return shardwriter.parallel(lambda i: ((i * 4 + n, {'n': i}) for n in range(i % 4)), range(99))",
         "splits": TWO_SPLITS,
@@ -75,8 +79,8 @@ FORMS = {
 }
 
 
-# An older stock has no ShardBasedBuilder, and takes an unshuffled split's text keys for its order.
-_RECENT = ("own shards", "unshuffled text", "parallel, lazy and unshuffled")
+# An older stock has no ShardBasedBuilder, and refuses an unshuffled split whose text keys repeat.
+_RECENT = ("own shards", "parallel, lazy and unshuffled")
 
 
 @pytest.mark.parametrize("form", [pytest.param(it, marks=[needs_recent_tfds] * (it in _RECENT)) for it in FORMS])

@@ -7,6 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
@@ -21,7 +22,7 @@ from shardwriter.runtime.executor import Inline
 from shardwriter.sort import ranges, seal, shards
 from shardwriter.sort.buckets import BucketWriter, SortedRun, is_sound
 from shardwriter.sort.merge import RepeatedKey
-from shardwriter.sort.orders import HIGHEST_RANK, LOWEST_RANK, HashOrder, NumberOrder
+from shardwriter.sort.orders import HIGHEST_RANK, LOWEST_RANK, HashOrder, NumberOrder, stable_order
 from shardwriter.sort.range_files import deal_entries, gather_extents
 from shardwriter.sort.ranges import Buckets
 from shardwriter.sort.spill import cut_spill
@@ -34,6 +35,9 @@ BY_HASH = st.tuples(
 # Huge numbers that are close share a rank, so that only their exact values order them.
 NUMBERS = st.integers(-50, 50) | st.integers() | st.integers(2**100, 2**100 + 50) | st.integers(-(2**63) - 9, -(2**62))
 BY_NUMBER = st.tuples(st.just(NumberOrder()), st.lists(NUMBERS, min_size=1, max_size=150, unique=True))
+BY_TEXT = st.tuples(
+    st.just(NumberOrder(takes_any_key=True)), st.lists(st.text(max_size=4), min_size=1, max_size=150, unique=True)
+)
 
 
 def record_of(key, size=0):
@@ -71,13 +75,18 @@ def store(folder, order, keys, buffer_bytes=2000, writers=2, size=0, forms=("byt
 
 @settings(max_examples=60)
 @given(
-    BY_HASH | BY_NUMBER, st.integers(0, 50_000), st.integers(1, 3), st.integers(5, 200), st.integers(1, 5), st.data()
+    BY_HASH | BY_NUMBER | BY_TEXT,
+    st.integers(0, 50_000),
+    st.integers(1, 3),
+    st.integers(5, 200),
+    st.integers(1, 5),
+    st.data(),
 )
 def test_shards_hold_every_record_in_order(sort, buffer_bytes, writers, max_records, shard_count, data):
     order, keys = sort
     size = data.draw(st.sampled_from([0, 1, 3000]))
     forms = data.draw(st.lists(st.sampled_from(["bytes", "parts", "stored", "file"]), min_size=1, max_size=5))
-    place = (lambda key: hashlib.md5(b"train" + key).digest()) if isinstance(order, HashOrder) else int
+    place = (lambda key: hashlib.md5(b"train" + key).digest()) if isinstance(order, HashOrder) else None
     expected = [record_of(key, size) for key in sorted(keys, key=place)]
     offsets = [0, *itertools.accumulate(len(record) + 16 for record in expected)]
     starts = [len(keys) * shard // shard_count for shard in range(shard_count + 1)]
@@ -203,3 +212,8 @@ def test_a_whole_file_is_written_with_its_checksums(tmp_path, size):
         sums = write_whole(file.fileno(), [content[:5], content[5:-9000], content[max(5, size - 9000) :]])
     assert (tmp_path / "file").read_bytes() == content
     assert sums == (frames.crc32c(content), hashlib.sha256(content).hexdigest())
+
+
+@given(st.lists(st.sampled_from([LOWEST_RANK, HIGHEST_RANK - 9, 0, 2**40]).flatmap(lambda at: st.integers(at, at + 9))))
+def test_ranks_are_sorted_stably(ranks):
+    assert stable_order(np.array(ranks, np.int64)).tolist() == sorted(range(len(ranks)), key=ranks.__getitem__)

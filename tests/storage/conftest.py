@@ -10,13 +10,15 @@ from shardwriter.storage.backends import storage_at  # noqa: E402
 from shardwriter.storage.object_store import retry  # noqa: E402
 from tests.storage.gcs_server import GcsServer  # noqa: E402
 from tests.storage.s3_server import S3Server  # noqa: E402
+from tests.storage.seaweed_server import SeaweedServer  # noqa: E402
 
 _buckets = itertools.count()
 
 
 @pytest.fixture(scope="session")
 def running_servers():
-    servers = {"s3": S3Server(), "gs": GcsServer()}
+    seaweed = os.environ.get("SEAWEEDFS_PROGRAM")
+    servers = {"s3": SeaweedServer(seaweed) if seaweed else S3Server(), "gs": GcsServer()}
     yield servers
     for server in servers.values():
         server.stop()

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import clevercsv
-
 from shardwriter.codec.faults import shown
 from shardwriter.errors import BuildError
 from shardwriter.packing.settings import Dialect
@@ -94,6 +92,8 @@ def _head(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _sniffed(lines: list[str]) -> str:
+    import clevercsv  # It takes as long to import as a small table does to pack.
+
     sample = "".join(line[: _SNIFFED_CHARACTERS // 4].rstrip("\r\n") + "\n" for line in lines)
     found = clevercsv.Detector().detect(sample[:_SNIFFED_CHARACTERS].replace("\0", ""), delimiters=_DELIMITERS)
     return (found.delimiter if found else None) or ","

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from shardwriter.changes.digest import digest_bytes
+from shardwriter.compat.arrow import keep_arrow_from_pandas
 from shardwriter.errors import BuildError
 from shardwriter.packing.tables.batch import Batch, Row, freeze, rows_of, unfreeze
 from shardwriter.packing.tables.columns import Column, named_files
@@ -86,7 +85,7 @@ class Surveyor:
 
         `take` gets the batches in the files' order, so that the first fault is the same for any workers.
         """
-        pa.scalar(0)  # Arrow imports pandas, if it is there, at its first Python value. Better once than in each fork.
+        keep_arrow_from_pandas()
         is_small = sum(file.size for files in splits.values() for file in files) <= _SMALL_FILE // 8
         pool = Inline(self) if is_small else executor(Setup(self, lambda: functools.partial(_same, self)))
         jobs, numbers = self._jobs(splits, pool.workers), itertools.count()

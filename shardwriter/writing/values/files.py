@@ -57,7 +57,7 @@ def is_compressed(path: str) -> bool:
 
 
 def _compression_of(file: IO[bytes]) -> str | None:
-    """Tell a file's compression by its first bytes. A name can say .tgz, or nothing, as after `gcloud storage cp -Z`."""
+    """Tell the compression by the first bytes. A name may say .tgz, or nothing, as after `gcloud storage cp -Z`."""
     start = file.read(10)
     file.seek(0)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, start, re.DOTALL)), None)

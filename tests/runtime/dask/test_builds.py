@@ -106,6 +106,8 @@ def test_a_scripts_client_over_tls(project, local_files):
     with contextlib.closing(LoopbackCluster(project.folder / "dask", *tls)) as cluster:
         cluster.add_worker(*tls, WORKER="a")
         subprocess.run([sys.executable, "script.py", cluster.address], cwd=project.folder, check=True, timeout=120)
-    info = "noise/1.0.0/dataset_info.json"  # It names the builder's module.
-    assert project.files() | {info: local_files[info]} == local_files
+    naming_the_module = {
+        name: local_files[name] for name in ("noise/1.0.0/dataset_info.json", "noise/1.0.0/SHA256SUMS")
+    }
+    assert project.files() | naming_the_module == local_files
     assert set(project.log("task")) == {"a"}
