@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from shardwriter.builders.parallel import Parallel
-from shardwriter.changes.digest import digest_values
 from shardwriter.changes.walk import walk
 from shardwriter.engine.source import Pair, Skip, Source, StageRunner, Tasks, shorten
 from shardwriter.errors import BuildError
@@ -84,7 +83,7 @@ class ShardSource(Source, Tasks):
         known: dict[int, Any] = {}
         for generator in self._generators[len(self._identities) :]:
             state = walk({"the shard": generator}, known=known)
-            self._identities.append([digest_values(sorted(state.digests().items())).encode(), *state.names_of_files()])
+            self._identities.append([str(state.identity()).encode(), *state.names_in_arguments()])
             self._is_complete &= state.is_complete
         return self
 

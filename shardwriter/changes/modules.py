@@ -103,10 +103,16 @@ def _folders_of(package: str) -> list[str]:
 
 def library_state(name: str) -> str:
     """The distributions that install this top-level package, with their versions."""
-    paths = getattr(sys.modules.get(name), "__dict__", {}).get("__path__") or ()
-    file = _file_of(name) or next(iter(paths), "")
-    folder = site_folder_of(file)
+    folder = site_folder_of(_file_of(name) or next(iter(_namespace_folders(name)), ""))
     return " ".join(_distributions(folder).get(name.lower(), ())) if folder else ""
+
+
+def _namespace_folders(name: str) -> Iterable[str]:
+    """Find a package that has no `__init__.py`, whether or not it has been imported."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__dict__", {}).get("__path__") or ()
+    spec = importlib.machinery.PathFinder.find_spec(name)
+    return (spec and spec.submodule_search_locations) or ()
 
 
 @functools.cache

@@ -96,6 +96,11 @@ class State:
     def names_of_files(self) -> Iterator[Any]:
         return (name for each in self.variables.values() for name in each.digest.names)
 
+    def names_in_arguments(self) -> Iterator[Any]:
+        """Yield the names in what a function was given or closes over, as against its globals and `self`."""
+        given = (each for each in self.variables.values() if not each.place or type(each.place.holder) is CellType)
+        return (name for each in given for name in each.digest.names)
+
     def identity(self) -> str | None:
         """One digest of all this state, and of the files that it names. None if it can't be told."""
         files = named_states(self.names_of_files())

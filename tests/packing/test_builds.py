@@ -90,10 +90,11 @@ table.parent.mkdir(), text.write_text("a"), table.write_text("b")
 def read(path): return {"text": path.read_text() + table.read_text()}
 def shout(path): return {"text": path.read_text().upper()}
 def run(fn=read, inputs=[text], **more):
-    print(shardwriter.write(fn, inputs, name="own", data_dir=folder, watch=table.parent, quiet=True, **more).status)
+    options = {"name": "own", "data_dir": folder, "watch": table.parent, "if_changed": True, "quiet": True}
+    print(shardwriter.write(fn, inputs, **options, **more).status)
 run(), run()
 text.write_text("aa"), run()
-os.utime(table, (0, 0)), run()
+table.write_text("c"), run()
 run(shout), run(shout, shuffle=False), run(shout, shuffle=False)
 run(inputs=iter([text])), run(inputs=iter([text]))
 assert "tensorflow" not in sys.modules
@@ -103,8 +104,8 @@ assert "tensorflow" not in sys.modules
 @pytest.mark.slow
 def test_a_nightly_job_rebuilds_only_on_change(tmp_path):
     done = subprocess.run([sys.executable, "-c", _NIGHTLY, tmp_path], capture_output=True, text=True)
-    assert done.stdout.split() == ["built", "unchanged", *["built"] * 4, "unchanged", "built", "built"], done.stderr
-    assert shardwriter.open(tmp_path / "own/1.0.0")[0]["text"] in ("aab", b"aab")
+    assert done.stdout.split() == ["built", "unchanged", *["built"] * 4, "unchanged", "built", "unchanged"], done.stderr
+    assert shardwriter.open(tmp_path / "own/1.0.0")[0]["text"] in ("aac", b"aac")
 
 
 def test_a_fault_keeps_the_work_before_it(tmp_path, capfd):

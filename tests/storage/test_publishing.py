@@ -114,7 +114,7 @@ def test_a_run_stopped_at_any_write_leaves_one_build_or_none_and_another_machine
     outcomes, place = [], bucket / "rows/1.0.0"
     old = stage(tmp_path / "old", b"old", (1, 1))
     # All uploads are alike and unseen, so the stops begin with the last of them.
-    for writes in itertools.count(9):
+    for writes in itertools.count(9 if server.scheme == "s3" else 4):
         for name in place.files().keys() - old.keys():
             (place / name).delete()
         for name, content in old.items():
