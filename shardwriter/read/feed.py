@@ -17,6 +17,7 @@ from shardwriter.read.records import Numbers, equal_runs
 from shardwriter.read.shared import EXAMPLES, TRANSFORM
 from shardwriter.read.source import Cursor, StreamSource, Visit
 from shardwriter.read.transforms import PADDING, Transform
+from shardwriter.read.views.kept_frames import KeptFrames
 from shardwriter.read.views.opening import varying_fields
 
 SOURCE = "_source"
@@ -113,10 +114,12 @@ class Feed:
     @contextlib.contextmanager
     def _cursors(self, share: Share, *, by_column: bool) -> Iterator[list[Any]]:
         with contextlib.ExitStack() as stack:
-            cursors = []
+            cursors, kept = [], KeptFrames(share.readers)
             for number, source in enumerate(self.sources):
                 visits, prefetch = self._visits(share, number), self._prefetch(number)
-                cursor = source.cursor(visits, prefetch, share.readers, share.batch_size, by_column, share.counters)
+                cursor = source.cursor(
+                    visits, prefetch, share.readers, share.batch_size, by_column, kept, share.counters
+                )
                 cursors.append(stack.enter_context(contextlib.closing(cursor)))
             yield cursors
 

@@ -20,6 +20,7 @@ from shardwriter.read.prefetch import Block, Chunk, fetch_ahead
 from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage, one_by_one
 from shardwriter.read.shared import BYTES, DECODE, READ, SUBSTITUTES
 from shardwriter.read.views.cursor import ViewCursor, ViewOrder
+from shardwriter.read.views.kept_frames import KeptFrames
 from shardwriter.read.views.opening import Reader, open_reader
 from shardwriter.read.views.view import View
 from shardwriter.storage.cache import Cache
@@ -86,12 +87,13 @@ class StreamSource:
         readers: int,
         batch_size: int,
         by_column: bool,
+        kept: KeptFrames,
         counters: "memoryview[float]",
     ) -> "Cursor | ViewCursor":
         if isinstance(self.reader, View):
             assert self.view_order
             return ViewCursor(
-                self.reader, self.view_order.visits(self.order, visits), batch_size, prefetch > 0, counters
+                self.reader, self.view_order.visits(self.order, visits), batch_size, prefetch > 0, kept, counters
             )
         chunks = fetch_ahead(self.reader.selection, self._blocks(visits), prefetch, readers, batch_size, by_column)
         return Cursor(self.reader, chunks, counters)

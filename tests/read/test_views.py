@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import shardwriter
 from benchmarks.windows import windows_by_tf_data
+from shardwriter.read.views import kept_frames
 from tests.harness import Toy
 from tests.read.judge import assert_batch_of, assert_same
 
@@ -72,6 +73,17 @@ def test_each_step_comes_once_and_any_batch_resumes(folder, ranks, size, seed, t
     resumed.restore(new(0).position(batches_taken=taken))
     for number, batch in enumerate(resumed.batches(), taken):
         assert_batch_of(batch, read[0][number * size :][:size])
+
+
+@pytest.mark.parametrize("room", [0, 5000, 1 << 20])
+def test_frames_that_are_kept_are_the_stored_ones_whatever_the_trainer_does_to_them(folder, monkeypatch, room):
+    monkeypatch.setattr(kept_frames, "_BYTES_OF_ALL_READERS", room)
+    stored = list(shardwriter.open(folder, windows=WINDOWS))
+    by_place = dict(zip(places(stored), stored, strict=True))
+    for example in shardwriter.stream(folder, windows=WINDOWS):
+        assert_same(example["steps"], by_place.pop(*places([example]))["steps"])
+        example["steps"]["image"][...] = 0
+    assert not by_place
 
 
 def test_a_batch_mixes_episodes_and_an_epoch_reads_the_dataset_once(folder):

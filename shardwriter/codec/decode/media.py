@@ -26,12 +26,8 @@ def open_image(content: bytes) -> Any:
 def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
     if dtype == np.float32:  # Stored with each float's four bytes as four channels.
         return decode_image(content, np.dtype(np.uint8), (*shape[:-1], 4)).view("<f4")
-    # Pillow takes as long to open a small file as to decode it, so the usual kinds go without it.
-    if len(shape) == 3:
-        is_jpeg = content.startswith(b"\xff\xd8")
-        pixels = (_decode_colour_jpeg if is_jpeg else decode_plain_png)(content, dtype, shape[2])
-        if pixels is not None:
-            return pixels
+    if len(shape) == 3 and (pixels := _decode_usual(content, dtype, shape[2])) is not None:
+        return pixels
     image = open_image(content)
     if len(shape) == 4:
         return np.stack([_eight_bits(frame, shape[-1]) for frame in ImageSequence.Iterator(image)]).astype(dtype)
@@ -42,14 +38,32 @@ def decode_image(content: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[
     return pixels if dtype == np.uint8 else pixels.astype(np.uint16) * np.uint16(257)
 
 
-def _decode_colour_jpeg(content: bytes, dtype: np.dtype[Any], channels: int | None) -> NDArray[Any] | None:
-    """Return None where Pillow must read the file, or say what is wrong with it."""
-    import imagecodecs
+def decode_image_into(content: bytes, target: NDArray[Any]) -> None:
+    """Decode an image whose fixed shape is the target's. A JPEG's pixels are written there without a copy."""
+    pixels = _decode_usual(content, target.dtype, target.shape[2], target) if target.ndim == 3 else None
+    if pixels is None:
+        pixels = decode_image(content, target.dtype, target.shape)
+    if pixels.shape != target.shape:
+        raise ValueError(f"its shape is {pixels.shape}, not {target.shape}")
+    if pixels is not target:
+        target[...] = pixels
 
+
+def _decode_usual(
+    content: bytes, dtype: np.dtype[Any], channels: int | None, target: NDArray[Any] | None = None
+) -> NDArray[Any] | None:
+    """Decode without Pillow, which takes as long to open a small file as to decode it.
+
+    Returns None where Pillow must read the file, or say what is wrong with it.
+    """
+    if not content.startswith(b"\xff\xd8"):
+        return decode_plain_png(content, dtype, channels) if dtype.kind == "u" else None
     if dtype != np.uint8 or channels != 3 or not content.endswith(b"\xff\xd9"):
         return None
+    import imagecodecs
+
     try:
-        pixels: NDArray[Any] = imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
+        pixels: NDArray[Any] = imagecodecs.jpeg8_decode(content, outcolorspace="RGB", out=target)
     except (RuntimeError, ValueError):
         return None
     return pixels if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) else None

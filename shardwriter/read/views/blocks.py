@@ -17,6 +17,7 @@ from shardwriter.errors import DamageError, UsageError
 from shardwriter.read.examples import Example, ExampleReader
 from shardwriter.read.measures import value_starts
 from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage
+from shardwriter.read.views.kept_frames import KeptFrames
 from shardwriter.read.views.view import Held, View, hold
 
 _MAX_READS = 4  # Of a token in an epoch, on average, if each block read its documents for itself.
@@ -112,7 +113,7 @@ class Blocks(View):
         columns = {path: read(fetched) for path, read in self._compiled.items()}
         return {path: it.values if isinstance(it, Ragged) else np.concatenate(it) for path, it in columns.items()}
 
-    def _assemble(self, numbers: Numbers, loaded: Any) -> Example:
+    def _assemble(self, numbers: Numbers, loaded: Any, kept: KeptFrames) -> Example:
         length, columns = self._length, {}
         for path, leaf, lengths in self._fields:
             shape: Any = (lengths + leaf.shape)[1:]

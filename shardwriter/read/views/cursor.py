@@ -15,6 +15,7 @@ from shardwriter.read.order import Order
 from shardwriter.read.prefetch import keep_freed_memory
 from shardwriter.read.records import Numbers
 from shardwriter.read.shared import BYTES, DECODE, READ, SUBSTITUTES
+from shardwriter.read.views.kept_frames import KeptFrames
 from shardwriter.read.views.lanes import Lanes, lane_count
 from shardwriter.read.views.view import Held, View, rows_of
 
@@ -63,9 +64,10 @@ class ViewCursor:
         visits: Iterator[tuple[Numbers, Numbers | None]],
         batch_size: int,
         prefetches: bool,
+        kept: KeptFrames,
         counters: "memoryview[float]",
     ) -> None:
-        self._view, self._counters = view, counters
+        self._view, self._kept, self._counters = view, kept, counters
         loads = _load(view, visits, batch_size)
         self._loads = _one_ahead(loads) if prefetches else loads
         self._decoded: Any = None
@@ -94,7 +96,7 @@ class ViewCursor:
         began = perf_counter()
         numbers, loaded, size = next(self._loads)
         self._counters[READ] += (loaded_at := perf_counter()) - began
-        self._decoded, self._next_row, self._rows = self._view.batch(numbers, loaded), 0, len(numbers)
+        self._decoded, self._next_row, self._rows = self._view.batch(numbers, loaded, self._kept), 0, len(numbers)
         self._counters[SUBSTITUTES] += int(np.sum(self._decoded.get(SUBSTITUTED, 0)))
         self._counters[BYTES] += size
         self._counters[DECODE] += perf_counter() - loaded_at

@@ -14,6 +14,7 @@ from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.read.examples import SUBSTITUTED, Example, ExampleReader, substitutes_for
 from shardwriter.read.measures import Field, value_starts
 from shardwriter.read.records import Numbers
+from shardwriter.read.views.kept_frames import KeptFrames
 
 _AT_ONCE = 64
 Held = dict[int, tuple[int, Any]]  # By lane: a record's number, and what was loaded of it.
@@ -62,21 +63,21 @@ class View(abc.ABC):
         """What `_assemble` needs, and the bytes that were read. Each lane holds its latest record in `held`."""
 
     @abc.abstractmethod
-    def _assemble(self, numbers: Numbers, loaded: Any) -> Example:
+    def _assemble(self, numbers: Numbers, loaded: Any, kept: KeptFrames) -> Example:
         """A batch whose columns are not yet `finished`, and share no memory with what is held."""
 
-    def batch(self, numbers: Numbers, loaded: Any) -> Example:
+    def batch(self, numbers: Numbers, loaded: Any, kept: KeptFrames | None = None) -> Example:
         try:
-            batch = self._checked(numbers, loaded)
+            batch = self._checked(numbers, loaded, kept)
         except DamageError:
             if not self.substitutes:
                 raise
             return dict(map_columns(joined, *map(self._one_or_substitute, numbers.tolist())))
         return batch | ({SUBSTITUTED: np.zeros(len(numbers), bool)} if self.substitutes else {})
 
-    def _checked(self, numbers: Numbers, loaded: Any) -> Example:
+    def _checked(self, numbers: Numbers, loaded: Any, kept: KeptFrames | None = None) -> Example:
         try:
-            return self._assemble(numbers, loaded)
+            return self._assemble(numbers, loaded, kept or KeptFrames(readers=1))
         except (ShardwriterError, MemoryError):
             raise
         except Exception as error:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardwriter.codec.decode.batch import transpose_stored
 from shardwriter.codec.decode.example import feature_getter, nested_decoder, stack
+from shardwriter.codec.decode.media import decode_image_into
 from shardwriter.codec.decode.message import parse_lists
 from shardwriter.codec.decode.stored import Getter
 from shardwriter.codec.schema import Feature, Group, Leaf, child_path, is_within, leaves, numpy_dtype, sequences
@@ -17,6 +19,7 @@ from shardwriter.errors import DamageError, UsageError
 from shardwriter.read.examples import Example, ExampleReader, has_open_shape, is_in_steps
 from shardwriter.read.measures import Field, shared_shape
 from shardwriter.read.records import Fetched, Numbers, bytes_in, one_by_one
+from shardwriter.read.views.kept_frames import KeptFrames
 from shardwriter.read.views.view import Held, View, hold
 
 OUTSIDE = "_outside"
@@ -108,7 +111,7 @@ class Windows(View):
             return DamageError(f"{self.selection.place(record)}: episode {record} doesn't decode ({error}).")
         return episode
 
-    def _assemble(self, numbers: Numbers, loaded: list[Any]) -> Example:
+    def _assemble(self, numbers: Numbers, loaded: list[Any], kept: KeptFrames) -> Example:
         for episode in loaded:
             if isinstance(episode, DamageError):
                 raise episode
@@ -124,36 +127,57 @@ class Windows(View):
                 return transpose_stored(feature, [copy.deepcopy(episode[path]) for episode in loaded])
             if not isinstance(feature, Leaf):
                 return column(feature.item, path)
-            return self._gather(feature, path, loaded, rows[self._listed[path]] if path in self._listed else steps)
+            its_rows = rows[self._listed[path]] if path in self._listed else steps
+            columns = [episode[path] for episode in loaded]
+            if path not in self._compiled.decoders:
+                return _gather_stored(columns, its_rows)
+            if all(feature.shape) and len(self._fields[path][2]) == 1:
+                return self._gather_frames(feature, path, columns, records, its_rows, kept)
+            return self._gather_of_open_shape(feature, path, columns, its_rows)
 
         return dict(column(self.features, "")) | {OUTSIDE: {name: wanted[name] != rows[name] for name in rows}}
 
-    def _gather(self, leaf: Leaf, path: str, episodes: list[_Episode], rows: Numbers) -> Any:
-        """Make one field's column. `rows` has a step, or a row of steps, for each episode."""
-        columns, decode = [episode[path] for episode in episodes], self._compiled.decoders.get(path)
-        if not decode:
-            if all(isinstance(column, np.ndarray) for column in columns):
-                return [*map(_copied, map(operator.getitem, columns, rows))]
-            return [copy.deepcopy(_take(column, row)) for column, row in zip(columns, rows.tolist(), strict=True)]
+    def _gather_frames(
+        self, leaf: Leaf, path: str, columns: list[Any], records: Numbers, rows: Numbers, kept: KeptFrames
+    ) -> NDArray[Any]:
+        """Decode a field of one shape into one array. `rows` has a step, or a row of steps, for each episode."""
+        table, decode = rows.reshape(len(rows), -1), self._compiled.decoders[path]
+        shape: Any = leaf.shape
+        frames = np.empty((*table.shape, *shape), numpy_dtype(leaf.dtype))
+        for window, column, record, steps in zip(frames, columns, records.tolist(), table.tolist(), strict=True):
+            for at, step in enumerate(steps):
+                key = id(self), path, record, step
+                if (known := kept.take(key)) is not None:
+                    window[at] = known
+                    continue
+                if leaf.kind == "image":
+                    decode_image_into(column[step], window[at])
+                else:
+                    window[at] = decode(column[step])
+                if len(steps) > 1:
+                    kept.keep(key, window[at], uses=len(steps) - 1)
+        return frames.reshape(*rows.shape, *shape)
+
+    def _gather_of_open_shape(self, leaf: Leaf, path: str, columns: list[Any], rows: Numbers) -> list[Any]:
+        decode, table = self._compiled.decoders[path], rows.reshape(len(rows), -1).tolist()
 
         def frame(column: Any, step: int) -> Any:
             return (
                 decode(column["value"][step], column["shape"][step]) if type(column) is dict else decode(column[step])
             )
 
-        table, dtype = rows.reshape(len(rows), -1).tolist(), numpy_dtype(leaf.dtype)
-        shape: Any = leaf.shape
-        if not all(shape) or len(self._fields[path][2]) > 1:
-            decoded = [[frame(column, step) for step in steps] for column, steps in zip(columns, table, strict=True)]
-            if rows.ndim == 1:
-                return [each[0] for each in decoded]
-            return [stack(each, dtype, shape) if isinstance(each[0], np.ndarray) else each for each in decoded]
-        frames, places = np.empty((len(rows), len(table[0]), *shape), dtype), dict[tuple[int, int], tuple[int, int]]()
-        for example, (column, steps) in enumerate(zip(columns, table, strict=True)):
-            for at, step in enumerate(steps):
-                first = places.setdefault((id(column), step), (example, at))
-                frames[example, at] = frame(column, step) if first == (example, at) else frames[first]
-        return frames.reshape(*rows.shape, *shape)
+        decoded = [[frame(column, step) for step in steps] for column, steps in zip(columns, table, strict=True)]
+        if rows.ndim == 1:
+            return [each[0] for each in decoded]
+        dtype = numpy_dtype(leaf.dtype)
+        return [stack(each, dtype, leaf.shape) if isinstance(each[0], np.ndarray) else each for each in decoded]
+
+
+def _gather_stored(columns: list[Any], rows: Numbers) -> list[Any]:
+    """Copy out the steps of a field that needs no more decoding."""
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return [*map(_copied, map(operator.getitem, columns, rows))]
+    return [copy.deepcopy(_take(column, row)) for column, row in zip(columns, rows.tolist(), strict=True)]
 
 
 def _copied(value: Any) -> Any:
