@@ -49,6 +49,23 @@ def _entry_names(name: str, info: Any) -> Iterator[str]:
         yield from (row_lengths_name(name, level) for level in range(info.sequence_rank))
 
 
+def _without_copies(
+    values: Mapping[Any, Any], parent: PlacedFeature, copies: dict[PlacedFeature, Untouched]
+) -> dict[Any, Any]:
+    """Move the values that can be copied to `copies`, and return the rest."""
+    rest = {}
+    for name, value in values.items():
+        field = parent.members.get(str(name))
+        if field and type(value) is Untouched and value.origin.digest == field.digest:
+            copies[field] = value
+        elif field and field.is_dict and type(value) is dict:
+            if (inner := _without_copies(value, field, copies)) or not value:
+                rest[name] = inner
+        else:
+            rest[name] = without_marks(value)
+    return rest
+
+
 class Splicer:
     def __init__(self, target: Any, check_images: bool) -> None:
         self._root, self._check_images = PlacedFeature(target), check_images
@@ -75,21 +92,7 @@ class Splicer:
     def _part(self, example: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[PlacedFeature, Untouched]]:
         """What must be encoded, and the untouched values that have the same feature here as in their source."""
         copies: dict[PlacedFeature, Untouched] = {}
-
-        def rest_of(values: Mapping[Any, Any], parent: PlacedFeature) -> dict[Any, Any]:
-            rest = {}
-            for name, value in values.items():
-                field = parent.members.get(str(name))
-                if field and type(value) is Untouched and value.origin.digest == field.digest:
-                    copies[field] = value
-                elif field and field.is_dict and type(value) is dict:
-                    if (inner := rest_of(value, field)) or not value:
-                        rest[name] = inner
-                else:
-                    rest[name] = without_marks(value)
-            return rest
-
-        return rest_of(example, self._root), copies
+        return _without_copies(example, self._root, copies), copies
 
     def _finish(self, rest: Mapping[Any, Any], copies: Mapping[PlacedFeature, Untouched]) -> Any:
         """A record or, if nothing is copied, the example for the engine to encode."""

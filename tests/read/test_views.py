@@ -1,5 +1,6 @@
 """Windows of steps, judged by the usual tf.data pipeline, blocks of tokens, and statistics, judged by NumPy."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -84,6 +85,22 @@ def test_frames_that_are_kept_are_the_stored_ones_whatever_the_trainer_does_to_t
         assert_same(example["steps"], by_place.pop(*places([example]))["steps"])
         example["steps"]["image"][...] = 0
     assert not by_place
+
+
+@pytest.mark.parametrize(
+    "view", [{}, {"windows": WINDOWS}, {"blocks": {"tokens": 16}}], ids=["records", "windows", "blocks"]
+)
+def test_a_batch_is_freed_without_the_garbage_collector(folder, view):
+    # The collector counts objects, not bytes, so a cycle for each batch keeps hundreds of megabytes of episodes.
+    batches = iter(shardwriter.stream(folder, batch_size=1, **view).batches())
+    next(batches)
+    gc.collect()
+    gc.disable()
+    try:
+        assert sum(1 for _ in itertools.islice(batches, 20)) == 20
+        assert gc.collect() < 20
+    finally:
+        gc.enable()
 
 
 def test_a_batch_mixes_episodes_and_an_epoch_reads_the_dataset_once(folder):

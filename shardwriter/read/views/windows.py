@@ -121,12 +121,8 @@ class Windows(View):
         rows = {name: each.clip(0, last) for name, each in wanted.items()}
 
         def column(feature: Feature, path: str) -> Any:
-            if isinstance(feature, Group):
-                return {name: column(child, child_path(path, name)) for name, child in feature.children.items()}
-            if not is_within(path, self._steps):
+            if not isinstance(feature, Leaf) or path not in self._fields:
                 return transpose_stored(feature, [copy.deepcopy(episode[path]) for episode in loaded])
-            if not isinstance(feature, Leaf):
-                return column(feature.item, path)
             its_rows = rows[self._listed[path]] if path in self._listed else steps
             columns = [episode[path] for episode in loaded]
             if path not in self._compiled.decoders:
@@ -135,7 +131,17 @@ class Windows(View):
                 return self._gather_frames(feature, path, columns, records, its_rows, kept)
             return self._gather_of_open_shape(feature, path, columns, its_rows)
 
-        return dict(column(self.features, "")) | {OUTSIDE: {name: wanted[name] != rows[name] for name in rows}}
+        outside = {name: wanted[name] != rows[name] for name in rows}
+        return dict(self._nested(self.features, "", column)) | {OUTSIDE: outside}
+
+    def _nested(self, feature: Feature, path: str, column: Callable[[Feature, str], Any]) -> Any:
+        # A closure that called itself would be a cycle, and keep its batch's episodes until a full garbage collection.
+        if isinstance(feature, Group):
+            children = feature.children.items()
+            return {name: self._nested(child, child_path(path, name), column) for name, child in children}
+        if is_within(path, self._steps) and not isinstance(feature, Leaf):
+            return self._nested(feature.item, path, column)
+        return column(feature, path)
 
     def _gather_frames(
         self, leaf: Leaf, path: str, columns: list[Any], records: Numbers, rows: Numbers, kept: KeptFrames
