@@ -92,15 +92,15 @@ def test_frames_that_are_kept_are_the_stored_ones_whatever_the_trainer_does_to_t
 )
 def test_a_batch_is_freed_without_the_garbage_collector(folder, view):
     # The collector counts objects, not bytes, so a cycle for each batch keeps hundreds of megabytes of episodes.
-    batches = iter(shardwriter.stream(folder, batch_size=1, **view).batches())
-    next(batches)
     gc.collect()
-    gc.disable()
+    gc.set_debug(gc.DEBUG_SAVEALL)
     try:
-        assert sum(1 for _ in itertools.islice(batches, 20)) == 20
-        assert gc.collect() < 20
+        assert sum(1 for _ in shardwriter.stream(folder, batch_size=4, **view).batches()) > 1
+        gc.collect()
+        assert not [each for each in gc.get_referents(*gc.garbage) if isinstance(each, np.ndarray)]
     finally:
-        gc.enable()
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_a_batch_mixes_episodes_and_an_epoch_reads_the_dataset_once(folder):
