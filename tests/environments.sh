@@ -5,9 +5,9 @@ set -eu
 uv=$1
 shift
 for name; do
-    # An older TFDS fails to import with a newer tensorflow-metadata or setuptools.
+    # An older TFDS fails with a newer tensorflow-metadata, array-record or setuptools.
     case $name in
-    oldest) python=3.10 pins="tensorflow-cpu==2.14.1 tensorflow-datasets==4.9.2 apache-beam==2.52.0 tensorflow-metadata==1.14.0 numpy==1.24.4 protobuf==3.20.3 setuptools<81" ;;
+    oldest) python=3.10 pins="tensorflow-cpu==2.14.1 tensorflow-datasets==4.9.2 apache-beam==2.52.0 tensorflow-metadata==1.14.0 array-record==0.2.0 numpy==1.24.4 protobuf==3.20.3 setuptools<81" ;;
     old) python=3.10 pins="tensorflow-cpu==2.15.1 tensorflow-datasets==4.9.3 apache-beam==2.52.0 tensorflow-metadata==1.15.0 setuptools<81" ;;
     middle) python=3.12 pins="tensorflow-cpu==2.18.1 tensorflow-datasets==4.9.7 apache-beam==2.63.0 tensorflow-metadata==1.16.1 setuptools<81" ;;
     newest) python=3.13 pins="tensorflow tensorflow-datasets apache-beam" ;;
@@ -22,7 +22,7 @@ for name; do
     # shellcheck disable=SC2086
     "$uv" pip install --quiet --python "$folder" --compile-bytecode $pins
     "$uv" pip freeze --quiet --python "$folder" |
-        grep -E '^(tensorflow.*|apache-beam|numpy|protobuf|pyarrow|ml-dtypes|cloudpickle)==' >"$folder/pins.txt"
+        grep -E '^(tensorflow.*|apache-beam|numpy|protobuf|array-record|pyarrow|ml-dtypes|cloudpickle)==' >"$folder/pins.txt"
     "$uv" pip install --quiet --python "$folder" --compile-bytecode --constraints "$folder/pins.txt" --editable '.[audio,beam]' \
         pytest pytest-timeout pytest-xdist hypothesis pandas h5py scipy trustme
     echo "$name: Python $python" $(cat "$folder/pins.txt")

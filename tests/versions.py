@@ -6,5 +6,6 @@ import pytest
 import tensorflow_datasets as tfds
 
 HAS_OPTIONAL = "optional" in inspect.signature(tfds.features.Scalar).parameters
-IS_RECENT = tuple(map(int, tfds.__version__.split("+")[0].split(".")[:3])) >= (4, 9, 8)
+TFDS_VERSION = tuple(map(int, tfds.__version__.split("+")[0].split(".")[:3]))
+IS_RECENT = TFDS_VERSION >= (4, 9, 8)
 needs_recent_tfds = pytest.mark.skipif(not IS_RECENT, reason="stock TFDS is older than 4.9.8")

@@ -9,7 +9,7 @@ import tensorflow_datasets as tfds
 
 from shardwriter.errors import DownloadError
 from tests.download.loopback import Reply, tar_of, zip_of
-from tests.versions import needs_recent_tfds
+from tests.versions import TFDS_VERSION, needs_recent_tfds
 
 URL = "https://data.test/v1/all.tar.gz"
 DRIVE = "https://drive.google.com/uc?export=download&id=abc"
@@ -33,7 +33,9 @@ def test_either_tool_reuses_the_others_download_and_extraction(site, server, ord
     assert second.download_and_extract(url) == folder
     assert contents(second, url) == b"not extracted again"
     assert len(server.ranges_asked[url]) == 1
-    assert first.downloaded_size == second.downloaded_size == len(RIGHT)
+    sizes = dict(zip(order, (first.downloaded_size, second.downloaded_size), strict=True))
+    assert sizes["ours"] == len(RIGHT)
+    assert sizes["stock"] == len(RIGHT) or TFDS_VERSION == (4, 9, 7)  # That one counts only what it registers.
 
 
 def test_info_files_say_what_stocks_do(site, server):

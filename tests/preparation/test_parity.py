@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import BLOBS, TWO_SPLITS, Run, assert_same_as_stock, files_of, records
-from tests.versions import needs_recent_tfds
+from tests.versions import TFDS_VERSION, needs_recent_tfds
 
 COUNTING = "for n in range(300): yield n, {'n': n}"
 FORMS = {
@@ -80,10 +80,14 @@ FORMS = {
 
 
 # An older stock has no ShardBasedBuilder, and refuses an unshuffled split whose text keys repeat.
-_RECENT = ("own shards", "parallel, lazy and unshuffled")
+_MARKS = {
+    "own shards": needs_recent_tfds,
+    "parallel, lazy and unshuffled": needs_recent_tfds,
+    "parallel, with unshuffled NumPy keys": pytest.mark.skipif(TFDS_VERSION == (4, 9, 7), reason="stock refuses them"),
+}
 
 
-@pytest.mark.parametrize("form", [pytest.param(it, marks=[needs_recent_tfds] * (it in _RECENT)) for it in FORMS])
+@pytest.mark.parametrize("form", [pytest.param(it, marks=_MARKS.get(it, ())) for it in FORMS])
 def test_a_form_of_builder_gives_stocks_dataset(toy, form):
     toy.define(**FORMS[form]).run()
     assert_same_as_stock(toy.version, toy.stock())

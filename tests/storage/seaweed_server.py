@@ -2,12 +2,14 @@
 
 import contextlib
 import http.client
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 from werkzeug.wrappers import Response
 
@@ -33,17 +35,21 @@ class SeaweedServer(Server):
         self._port = ports["s3.port"]
         settings = ["-s3", "-ip=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0", f"-dir={self._folder}"]
         settings += ["-master.volumeSizeLimitMB=64", "-volume.max=5000", *(f"-{n}={at}" for n, at in ports.items())]
+        # The proxy in front of it changes the host, so requests arrive unsigned.
+        identities = Path(self._folder, "identities.json")
+        identities.write_text(json.dumps({"identities": [{"name": "anonymous", "actions": ["Admin"]}]}))
         self._process = subprocess.Popen(
-            [program, "server", *settings],
-            env={"PATH": os.environ["PATH"]},  # Without credentials there, it lets anyone in.
+            [program, "server", *settings, f"-s3.config={identities}"],
+            env={"PATH": os.environ["PATH"]},
             cwd=self._folder,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 60
         while not self._is_ready():
-            assert self._process.poll() is None, "SeaweedFS has ended."
-            assert time.monotonic() < deadline, "SeaweedFS does not answer."
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self._process.kill()
+                raise RuntimeError("SeaweedFS did not start.")
             time.sleep(0.5)
         super().__init__()
 
