@@ -35,7 +35,7 @@ test-aarch64: | $(BIN)/uv ## Cross-compile the native core, and run its tests un
 	tests/native/aarch64.sh $(BIN)/uv
 
 test-seaweed: .venv/dev .venv/seaweedfs ## Run the storage contract and publishing tests against SeaweedFS (needs micromamba)
-	SEAWEEDFS_PROGRAM=$(CURDIR)/.venv/seaweedfs/bin/weed $(BIN)/pytest --quiet -k "not gs and not disk" \
+	SEAWEEDFS_PROGRAM=$(CURDIR)/.venv/seaweedfs/bin/weed $(BIN)/pytest --quiet -k "not [gs and not [disk" \
 		tests/storage/test_contract.py tests/storage/test_building.py
 
 soak: .venv/dev ## Kill a build 200 times at random, and check each result
