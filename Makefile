@@ -52,8 +52,8 @@ check: .venv/dev ## Lint all code, and check the source's imports and types
 test-old: | $(BIN)/uv ## Run the codec, parity and download tests with Python 3.10, TensorFlow 2.15 and TFDS 4.9.3
 	tests/environments.sh $(BIN)/uv old
 
-test-range: | $(BIN)/uv ## Run those tests in four environments, from the oldest versions supported to the newest
-	tests/environments.sh $(BIN)/uv oldest old middle newest
+test-range: | $(BIN)/uv ## Run those tests in five environments, from the oldest versions supported to tfds-nightly
+	tests/environments.sh $(BIN)/uv oldest old middle newest nightly
 
 bench: .venv/dev ## Time the workloads against stock TFDS and the release (ARGS="--quick", or "--peer COMMIT ratings")
 	$(BIN)/python benchmarks/bench.py $(ARGS)
