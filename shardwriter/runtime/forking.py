@@ -4,6 +4,7 @@ import importlib.machinery
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from shardwriter.compat import frameworks
@@ -61,12 +62,24 @@ def _importable(name: str) -> bool:
     return importlib.machinery.PathFinder.find_spec(name.partition(".")[0]) is not None
 
 
-def limit_library_threads() -> None:
-    """One thread for each library, since the workers already fill the cores."""
+def limit_thread_pools() -> AbstractContextManager[object]:
+    """Give BLAS and OpenMP one thread, until the result's `with` block ends, if it is used in one.
+
+    After a fork, any change makes OpenBLAS start a thread for each core, and each spins for a tenth of a second. So the
+    limit is set before workers are forked, and a library that has it is left alone.
+    """
     import threadpoolctl
 
+    libraries = threadpoolctl.ThreadpoolController()
+    unlimited = [each["filepath"] for each in libraries.info() if each["num_threads"] != 1]
+    limit: AbstractContextManager[object] = libraries.select(filepath=unlimited).limit(limits=1)
+    return limit
+
+
+def limit_library_threads() -> None:
+    """Give each library one thread, since the workers already fill the cores."""
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    threadpoolctl.threadpool_limits(1)
+    limit_thread_pools()
     for name, setter, value in (("cv2", "setNumThreads", 0), ("torch", "set_num_threads", 1)):
         if name in sys.modules:
             getattr(sys.modules[name], setter)(value)

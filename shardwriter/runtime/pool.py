@@ -21,7 +21,7 @@ from shardwriter.runtime.budget import Budget
 from shardwriter.runtime.child import Child, kill_all
 from shardwriter.runtime.descriptors import PipeId, pipes_to_programs
 from shardwriter.runtime.executor import HEARTBEAT, SETTING_UP, TASK, WRAP_UP, Job, Lost, Setup
-from shardwriter.runtime.forking import fork_hazard, pickle_for_fresh_process
+from shardwriter.runtime.forking import fork_hazard, limit_thread_pools, pickle_for_fresh_process
 from shardwriter.runtime.governor import Governor
 from shardwriter.runtime.stalls import judge_stall
 from shardwriter.runtime.worker import WAITING, WorkerProcess, create_status_file
@@ -73,7 +73,8 @@ class Pool:
             return
         self._flags, self._is_open = create_status_file(self._status_file, self.workers), True
         try:
-            yield
+            with limit_thread_pools() if self._setup.runs_users_code else contextlib.nullcontext():
+                yield
             self._dismiss(*self._processes, may_keep=self._setup.leaves_workers)
         finally:
             self._is_open = False
