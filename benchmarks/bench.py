@@ -36,6 +36,7 @@ from shardwriter.runtime.machine import usable_cores
 
 OURS, STOCK, LITDATA = "shardwriter", "stock", "litdata"
 QUICK_SCALE = 0.05
+_FLOOR = "{wall_s:.1f} s = {set_up_s:.1f} + {examples_s:.1f} + {writing_s:.1f}"
 
 
 class Case(NamedTuple):
@@ -81,13 +82,16 @@ def same_shards(first, second):
 
 
 def floor_of(case, raw, built):
-    """The builder's own work spread over the cores or, if that is longer, writing and syncing the output once."""
-    alone = json.loads(output_of(sys.executable, HERE / "floors.py", builder_file(case.workload), raw).splitlines()[-1])
-    seconds = {
-        "builder": alone["set_up_s"] + alone["generating_s"] / usable_cores(),
-        "copy": copy_once(shards_in(built), built.parent, usable_cores()),
+    """Set-up, then generating and encoding on all cores, then one write. A shuffle lets none of them overlap."""
+    command, cores = (sys.executable, HERE / "floors.py", builder_file(case.workload), raw), usable_cores()
+    alone, encoded = (json.loads(output_of(*command, *flags).splitlines()[-1]) for flags in ([], ["--encode"]))
+    set_cached(built, True)
+    parts = {
+        "set_up_s": alone["set_up_s"],
+        "examples_s": max(alone["generating_s"] if alone["is_serial"] else 0, encoded["generating_s"] / cores),
+        "writing_s": copy_once(shards_in(built), built.parent, cores),
     }
-    return {"wall_s": round(max(seconds.values()), 2), "set_by": max(seconds, key=seconds.get), **alone}
+    return {"wall_s": sum(parts.values()), **parts}
 
 
 def compare(name, count, raw, out, codes, arguments):
@@ -118,9 +122,6 @@ def compare(name, count, raw, out, codes, arguments):
         row[side] = {key: statistics.median_low(each[key] for each in measured) for key in measured[0]}
         row[side]["each_wall_s"] = [each["wall_s"] for each in measured]
     row["ratios"] = {side: round(row[side]["wall_s"] / row[OURS]["wall_s"], 2) for side in figures if side != OURS}
-    if case.against_stock and case.cached and not arguments.quick:
-        command = HERE / "serial_share.py", name, "--json", "--scale", arguments.scale, "--folder", raw.parent
-        row["serial"] = json.loads(output_of(sys.executable, *command).splitlines()[-1])
     return row
 
 
@@ -140,13 +141,11 @@ def machine(litdata_python):
 
 
 def time_cells(row, others):
-    floor, serial = row.get("floor"), row.get("serial")
     cells = {"stand-in case": row["workload"], "count": f"{row['count']:,}", OURS: f"{row[OURS]['wall_s']:.1f} s"}
     for side in others:
         cells[side] = f"{row[side]['wall_s']:.1f} s, **{row['ratios'][side]:.1f}x**" if side in row else ""
         cells[side] += "" if row["same_shards"].get(side, True) else " (other bytes)"
-    cells["floor"] = f"{floor['wall_s']:.1f} s ({floor['set_by']})" if floor else ""
-    cells["hand-off and build process"] = f"{serial['share']:.1%}" if serial else ""
+    cells["floor"] = _FLOOR.format(**row["floor"]) if "floor" in row else ""
     return cells
 
 

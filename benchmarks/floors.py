@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
-"""The two things that no engine can avoid: the builder's own work, and copying the output's bytes.
+"""What no engine can avoid: the builder's own work, encoding, and writing the output once with its checksums.
 
-Usage: floors.py BUILDER.py RAW_DIR     (prints the CPU time of the builder alone, with nothing encoded, as JSON)
+Usage: floors.py BUILDER.py RAW_DIR [--encode]
+Prints, as JSON, the CPU time of the builder alone in one process. With --encode, its examples are encoded there too.
 """
 
 import collections
+import functools
 import itertools
 import json
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ from pathlib import Path
 from shardwriter.builders.locate import LocatedFactory
 from shardwriter.options import parse_options
 from shardwriter.preparation.environment import prepare_process
+from shardwriter.sort.whole_file import write_whole
 
 BLOCK = 4 << 20
 
@@ -36,42 +38,52 @@ def refuse(error):
     raise error
 
 
-def pairs_of(source):
-    from shardwriter.engine.source import Source
-
-    if not isinstance(source, Source):
-        return iter(source)
-    tasks = source.plan(NoStages())
+def pairs_of_tasks(tasks):
     return itertools.chain.from_iterable(tasks.pairs(number, refuse) for number in range(len(tasks)))
 
 
-def builder_alone(builder_file, raw):
+def count_encoded(features, pairs):
+    from shardwriter.codec.encoder import Encoder
+
+    batches = iter(functools.partial(Encoder(features).encode_pairs, pairs, BLOCK), None)
+    return sum(len(batch.keys) for batch in batches)
+
+
+def count_yielded(pairs):
+    last = collections.deque(enumerate(pairs, 1), maxlen=1)
+    return last[0][0] if last else 0
+
+
+def builder_alone(builder_file, raw, encodes=False):
     """Set-up is all that this process has done up to each split's first example, since builders import late."""
-    examples, generating = 0, 0.0
+    examples, generating, is_serial = 0, 0.0, True
     with tempfile.TemporaryDirectory() as data_dir:
         options = parse_options({"data_dir": data_dir, "manual_dir": raw})
         prepare_process(options)
 
         from shardwriter.builders.splits import Splits
+        from shardwriter.engine.source import Source
 
-        splits = Splits(LocatedFactory(builder_file).builder(options, ignore), options, (), 1, ignore)
+        builder = LocatedFactory(builder_file).builder(options, ignore)
+        splits = Splits(builder, options, (), 1, ignore)
         for name in splits.names:
-            numbered = enumerate(pairs_of(splits.open(name)), 1)
-            last = collections.deque([next(numbered)], maxlen=1)
+            source = splits.open(name)
+            is_serial = not isinstance(source, Source)
+            pairs = iter(source) if is_serial else pairs_of_tasks(source.plan(NoStages()))
+            next(pairs)
             start = time.process_time()
-            last.extend(numbered)
+            examples += 1 + (count_encoded(builder.info.features, pairs) if encodes else count_yielded(pairs))
             generating += time.process_time() - start
-            examples += last[0][0]
-    return {"examples": examples, "set_up_s": time.process_time() - generating, "generating_s": generating}
+    set_up = time.process_time() - generating
+    return {"examples": examples, "set_up_s": set_up, "generating_s": generating, "is_serial": is_serial}
 
 
 def copy_once(files, folder, threads):
-    """Seconds to copy `files` and sync the copies."""
+    """Seconds to copy `files`, take their checksums on the way, and sync the copies."""
 
     def copy(source):
         with open(source, "rb", buffering=0) as reading, open(Path(scratch, source.name), "wb") as writing:
-            shutil.copyfileobj(reading, writing, BLOCK)
-            writing.flush()
+            write_whole(writing.fileno(), iter(functools.partial(reading.read, BLOCK), b""))
             os.fsync(writing.fileno())
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(2 * threads) as pool:
@@ -81,6 +93,6 @@ def copy_once(files, folder, threads):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["--encode"]):
         sys.exit(__doc__)
-    print(json.dumps(builder_alone(*sys.argv[1:])))
+    print(json.dumps(builder_alone(*sys.argv[1:3], encodes=bool(sys.argv[3:]))))

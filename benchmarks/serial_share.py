@@ -10,7 +10,6 @@ Sampling memory is shown apart: it goes by the clock, not by the example, and is
 import collections
 import contextlib
 import gc
-import json
 import multiprocessing
 import resource
 import time
@@ -21,6 +20,7 @@ from running import builder_file, inputs, markdown, workload_parser
 
 from shardwriter.builders.locate import LocatedFactory
 from shardwriter.engine import clock
+from shardwriter.engine.signals import Shortcut
 from shardwriter.options import parse_options
 from shardwriter.runtime.budget import Budget, Meter
 
@@ -76,15 +76,10 @@ def costs(name, raw, out):
 
     options, cpu = parse_options({"data_dir": out, "manual_dir": raw}), CpuClock()
     cpu.set_sampling_apart()
-    DatasetBuild(LocatedFactory(builder_file(name)), options, Budget.here(None, None), cpu, ignore, True).run()
+    factory = LocatedFactory(builder_file(name))
+    DatasetBuild(factory, options, Budget.here(None, None), cpu, ignore, Shortcut.ALL).run()
     phases = [[sum(side[stage] for stage in phase) for side in (cpu.serial, cpu.workers)] for phase in PHASES]
     return alone, cpu.serial[clock.GENERATOR], phases, cpu.sampling
-
-
-def share(alone, taking, phases):
-    """Of all CPU time, set-up included: the hand-off and the build process."""
-    serial, workers = map(sum, zip(*phases, strict=True))
-    return (serial - (alone["generating_s"] if taking else 0)) / (alone["set_up_s"] + serial + workers)
 
 
 def cells(name, alone, taking, phases, sampling):
@@ -108,24 +103,20 @@ def cells(name, alone, taking, phases, sampling):
         "hand-off": each(taking - alone["generating_s"]) if taking else "none",
         "build process": each(serial - taking),
         "workers": each(workers),
-        "hand-off and build process": f"{share(alone, taking, phases):.1%}",
         f"projected {on_cores}, at this count": speed_ups(alone["set_up_s"]),
         "the same, without set-up": speed_ups(0),
+        f"on {CORES[0]} cores, times the generator's own": f"{seconds_on(CORES[0]) / alone['generating_s']:.2f}"
+        if taking
+        else "",
     }
 
 
 def main():
-    parser = workload_parser(__doc__)
-    parser.add_argument("--json", action="store_true", help="print only each workload's share, for bench.py")
-    arguments, rows = parser.parse_args(), []
+    arguments, rows = workload_parser(__doc__).parse_args(), []
     for name, _, raw, out in inputs(arguments):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             measured = fresh.submit(costs, name, raw, out).result()
         rows.append(cells(name, *measured))
-        if arguments.json:
-            print(json.dumps({"share": round(share(*measured[:3]), 4), "costs": rows[-1]}))
-    if arguments.json:
-        return
     print(markdown(rows))
     print("\nCosts are measured CPU time for each example. Speed-ups are projections, against one core.")
 

@@ -2,15 +2,18 @@
 """CPU time for each row of Parquet to TFRecord: `pack`, against tfx-bsl's encoder and TensorFlow's writer.
 
 Usage: tfx_peer.py WORK_DIR PYTHON_WITH_TFX_BSL
-Ours is the whole command, which also shuffles and syncs. The peer does neither, and its imports are not timed.
+Ours also shuffles, takes checksums and syncs, and the peer does not. Neither side's start-up counts: ours is taken off
+as the cost of a tiny `pack`.
 """
 
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 ROWS = 5_000_000
+RUNS = 3
 
 
 def by_tfx(source, target):
@@ -40,12 +43,17 @@ def by_tfx(source, target):
 def main(work, python):
     from running import SHARDWRITER, output_of, raw_folder, set_cached, timed
 
-    raw = raw_folder(Path(work).resolve(), "ratings_parquet", ROWS)
-    (source,) = raw.iterdir()
-    set_cached(raw, True)
-    with tempfile.TemporaryDirectory(dir=work) as out:
-        ours = timed(Path(out), SHARDWRITER, "pack", source, "--name", "rows", "--data-dir", out)["cpu_s"]
-        theirs = float(output_of(python, __file__, "--tfx", source, f"{out}/peer"))
+    def our_seconds(source, out):
+        return timed(out, SHARDWRITER, "pack", source, "--name", "rows", "--data-dir", out)["cpu_s"]
+
+    (tiny,), (source,) = (raw_folder(Path(work).resolve(), "ratings_parquet", n).iterdir() for n in (100, ROWS))
+    times = []
+    for _ in range(RUNS):
+        set_cached(source.parent, True)
+        with tempfile.TemporaryDirectory(dir=work) as out:
+            ours = our_seconds(source, Path(out, "all")) - our_seconds(tiny, Path(out, "tiny"))
+            times.append((ours, float(output_of(python, __file__, "--tfx", source, f"{out}/peer"))))
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
     print(f"{ours / ROWS * 1e6:.2f} µs a row, against tfx-bsl's {theirs / ROWS * 1e6:.2f} µs: {theirs / ours:.1f}x")
 
 

@@ -55,7 +55,7 @@ class Digest:
     names: list[str | os.PathLike[str]] = field(default_factory=list)  # what may be the name of a file
 
 
-def digest_bytes(data: bytes | memoryview) -> str:
+def digest_bytes(data: bytes | bytearray | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 

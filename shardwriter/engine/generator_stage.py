@@ -29,6 +29,7 @@ from shardwriter.engine.source import Pair
 from shardwriter.engine.stored_work import keep_sound
 from shardwriter.engine.watchdog import Watchdog
 from shardwriter.events import Message
+from shardwriter.format.frames import Bytes
 from shardwriter.runtime.executor import Executor, Job, Lost, Setup, Worker
 from shardwriter.runtime.forking import fork_hazard
 from shardwriter.runtime.pool import Pool
@@ -38,6 +39,7 @@ from shardwriter.sort.orders import Order
 
 @dataclass(frozen=True)
 class _Stored:
+    identity: str
     runs: list[SortedRun]
     bad: list[tuple[Any, BadExample]]
     features: str  # The state of those that refused the bad ones.
@@ -73,7 +75,12 @@ class _BatchContext:
         sampled = [] if number else [(samples.GENERATOR, samples.RecordSample().add(given, encoded.records).digest)]
         writer.add(keys.sort_keys(self._order, given, positions)[0], encoded.records, number)
         bad = [(encoded.keys[at], fault) for at, fault in encoded.bad.items()]
-        return _Stored(writer.finish(), bad, features_state(self._info) if bad else "", sampled)
+        features = features_state(self._info) if bad else ""
+        return _Stored(_identity_of(payload, first), writer.finish(), bad, features, sampled)
+
+
+def _identity_of(payload: Bytes, first: int) -> str:
+    return f"{first} {digest_bytes(payload)}"
 
 
 def _encode_patiently(encoder: Encoder, payload: bytes) -> Encoded:
@@ -165,10 +172,9 @@ class GeneratorStage(MapStage):
                 return None
             number, first = len(self._firsts) - 1, self.count
             self._firsts.append(first + batch.count)
-            identity = f"{first} {digest_bytes(batch.payload)}"
-            if not self._reuse(number, identity):
+            if not self._reuse(number, batch.payload):
                 arguments = pickle.PickleBuffer(batch.payload), number, first
-                return Job(_store_batch, arguments, self.describe, 3 * batch.weight, number, note=identity)
+                return Job(_store_batch, arguments, self.describe, 3 * batch.weight, number)
 
     def _started_batcher(self) -> Batcher:
         if self._batcher is None:
@@ -184,13 +190,13 @@ class GeneratorStage(MapStage):
             )
         return self._batcher
 
-    def _reuse(self, number: int, identity: str) -> bool:
+    def _reuse(self, number: int, payload: Bytes) -> bool:
         build, checkpoint = self._build, None
         if self._next_stored and self._next_stored.start == number:
             checkpoint, self._next_stored = self._next_stored, next(self._stored, None)
         if (
             checkpoint
-            and checkpoint.identity == identity
+            and checkpoint.identity == _identity_of(payload, self._firsts[number])
             and build.skips.would_repeat(checkpoint.skips, checkpoint.skipped_under)
         ):
             self._count(checkpoint)
@@ -215,7 +221,7 @@ class GeneratorStage(MapStage):
         # A worker's features are as they were when it was forked, and it may not be able to use TensorFlow.
         if stored is None or (stored.bad and stored.features != features_state(build.builder.info)):
             stored = self._here.store(bytes(payload), number, first)
-        checkpoint = Checkpoint(number, number + 1, job.note, stored.runs, samples=stored.samples)
+        checkpoint = Checkpoint(number, number + 1, stored.identity, stored.runs, samples=stored.samples)
         for error in itertools.starmap(skips.refusal, stored.bad):
             room = build.skips.allowance - len(checkpoint.skips)
             checkpoint.skips.append(skips.admit(error, "", room, build.skips.limit))

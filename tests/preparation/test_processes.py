@@ -29,6 +29,20 @@ def test_a_task_whose_worker_died_is_tried_again(toy):
     assert sorted(toy.values()) == list(range(20))
 
 
+def test_workers_get_one_blas_thread_and_a_later_generator_gets_all(toy):
+    generate = """
+        import threadpoolctl
+        def threads(n):
+            yield n, {"n": max(each["num_threads"] for each in threadpoolctl.threadpool_info())}
+        if split == "train":
+            threadpoolctl.threadpool_limits(2)
+            return shardwriter.parallel(threads, range(4))
+        return threads(0)
+    """
+    toy.define(generate, splits=TWO_SPLITS).run()
+    assert (toy.values("train"), toy.values("test")) == ([1] * 4, [2])
+
+
 def test_a_task_that_always_kills_its_worker_is_reported_or_skipped(toy):
     tasks(toy, "n == 13 and os.kill(os.getpid(), signal.SIGSEGV)")
     assert "Error: train: the worker was killed by SIGSEGV on input 13" in toy.run(status=1).err
