@@ -10,6 +10,7 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 
+PRESENT = "_present"  # After a field's name, it names the flag that is false where that field was missing.
 Shape = tuple[int | None, ...]
 ValueType = Literal["tensor", "text", "label", "box", "image", "audio", "custom"]
 

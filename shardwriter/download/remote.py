@@ -10,21 +10,22 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urljoin, urlsplit
 
-import requests
-import urllib3
 from etils import epath
 
 from shardwriter.compat import tfds_downloads
 from shardwriter.units import MIB
+
+if TYPE_CHECKING:
+    import requests  # Most builds download nothing, and the import would take a tenth of their start-up.
 
 _BLOCK = MIB // 4
 _WORTH_ANOTHER_TRY = {408, 425, 429, 500, 502, 503, 504}
 _WEB_PAGE = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)*<(!doctype html|html|head|body)", re.I | re.S
 )
-_NETWORK_ERRORS = (OSError, EOFError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
 class Refused(Exception):
@@ -103,6 +104,8 @@ def served_tag(url: str, timeout: float, verify_ssl: bool) -> str | None:
 
 
 def _open_http(stack: ExitStack, url: str, start: int, validator: str | None, timeout: float, verify_ssl: bool) -> Body:
+    import requests
+
     session = stack.enter_context(requests.Session())
     # Ranges count bytes as they are sent, so the server must not compress them on the way.
     session.headers["Accept-Encoding"] = "identity"
@@ -138,7 +141,7 @@ def _open_http(stack: ExitStack, url: str, start: int, validator: str | None, ti
     return Body(revision, first, blocks, size is not None or response.raw.chunked)
 
 
-def _is_encoded(response: requests.Response) -> bool:
+def _is_encoded(response: "requests.Response") -> bool:
     return response.headers.get("Content-Encoding", "identity").lower() != "identity"
 
 
@@ -146,7 +149,7 @@ def _number(header: str | None) -> int | None:
     return int(header) if header and header.isdecimal() else None
 
 
-def _check_status(response: requests.Response) -> None:
+def _check_status(response: "requests.Response") -> None:
     if response.status_code not in (200, 206):
         answer = f"the server answered {response.status_code} {response.reason}".rstrip()
         if response.status_code in _WORTH_ANOTHER_TRY:
@@ -178,11 +181,14 @@ def _blocks(read: Callable[[int], bytes], timeout: float) -> Iterator[bytes]:
 
 @contextmanager
 def _translated_errors(timeout: float) -> Iterator[None]:
+    import requests
+    import urllib3
+
     try:
         yield
     except (ValueError, requests.TooManyRedirects) as error:
         raise Refused(str(error)) from error
-    except _NETWORK_ERRORS as error:
+    except (OSError, EOFError, http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
         cause: BaseException = error
         while earlier := cause.__cause__ or cause.__context__:
             cause = earlier
@@ -217,7 +223,7 @@ class _DrivePage(HTMLParser):
             self.title = data.strip()
 
 
-def _confirmed_address(response: requests.Response) -> str:
+def _confirmed_address(response: "requests.Response") -> str:
     page = _DrivePage()
     page.feed(response.raw.read(MIB, decode_content=True).decode(errors="replace"))
     if not page.action:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.codec.decode.message import parse_lists
+from shardwriter.codec.schema import PRESENT
 from shardwriter.engine.source import shorten
 from shardwriter.errors import BuildError, UsageError
 from shardwriter.format.references import Record, record_bytes
@@ -77,7 +78,7 @@ def keys_in(records: Iterable[Record], field: str, positions: Iterable[int]) -> 
         lists = parse_lists(record_bytes(record))
         if field not in lists:
             raise UsageError(f"The key {field!r} is none of the fields, which are {shorten(sorted(lists))}.")
-        stored, mark = lists[field], lists.get(f"{field}_present")
+        stored, mark = lists[field], lists.get(field + PRESENT)
         values = getattr(stored, stored.WhichOneof("kind") or "bytes_list").value[:]
         if values in ([], [b""]) or (mark and not mark.int64_list.value[0]):
             found.append(b"\0missing at %d" % position)

@@ -10,7 +10,7 @@ from typing import Any
 from shardwriter.changes.dependencies import Prober
 from shardwriter.changes.published import Published
 from shardwriter.codec.decode.message import parse_lists
-from shardwriter.codec.schema import Feature, leaves, values_name
+from shardwriter.codec.schema import PRESENT, Feature, leaves, values_name
 from shardwriter.engine.faults import user_traceback
 from shardwriter.engine.signals import NotPublished
 from shardwriter.errors import ShardwriterError
@@ -23,7 +23,6 @@ from shardwriter.read.overview.sample import first_records
 from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.folder import Folder
 from shardwriter.storage.store import Store
-from shardwriter.writing.values.layout import PRESENT
 
 _NAMES_SHOWN = 10
 

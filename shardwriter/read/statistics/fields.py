@@ -12,7 +12,7 @@ import numpy as np
 from shardwriter.codec.decode.batch import Ragged
 from shardwriter.codec.decode.columns import compile_column_decoder
 from shardwriter.codec.decode.stored import sentinel
-from shardwriter.codec.schema import Feature, Leaf, Shape, leaves, numpy_dtype
+from shardwriter.codec.schema import PRESENT, Feature, Leaf, Shape, leaves, numpy_dtype
 from shardwriter.read.measures import Field
 from shardwriter.read.statistics.numbers import Numbers, NumberSummary
 from shardwriter.read.type_names import label_name, type_name
@@ -110,7 +110,7 @@ def count_fields(features: Feature, shapes: Mapping[str, Shape], chunks: Iterabl
     fields = {field[0]: field for field in leaves(features)}
 
     def mark_of(path: str, lengths: Shape) -> Any:
-        marks = (fields.get(f"{path.rsplit('/', up)[0]}_present") for up in range(path.count("/") + 1))
+        marks = (fields.get(path.rsplit("/", up)[0] + PRESENT) for up in range(path.count("/") + 1))
         return next((it for it in marks if it and it[1].dtype == "bool" and len(it[2]) <= len(lengths)), None)
 
     counters = [

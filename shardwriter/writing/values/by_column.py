@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from shardwriter.codec import columns
 from shardwriter.codec.columns import Column, join_records
 from shardwriter.codec.faults import Faults
-from shardwriter.codec.schema import child_path
+from shardwriter.codec.schema import PRESENT, child_path
 from shardwriter.codec.slices import Slices, starts_of
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.kinds import ValueType
-from shardwriter.writing.values.layout import PRESENT, is_hollow
+from shardwriter.writing.values.layout import is_hollow
 
 _STORED_AS_BYTES = ("float64", "uint64")
 _MAX_ROWS = 8192

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tensorflow_datasets import features
 
+from shardwriter.codec.schema import PRESENT
 from shardwriter.errors import BuildError
 from shardwriter.writing.values import kinds, leaves
 from shardwriter.writing.values.copied import copied
@@ -15,7 +16,6 @@ from shardwriter.writing.values.kinds import Unstorable, ValueType
 from shardwriter.writing.values.leaves import Context, Misfit, Storage
 from shardwriter.writing.values.observe import Observer, is_clip, plain
 
-PRESENT = "_present"
 _SHOWN_FIELDS = 60
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from tensorflow_datasets import features
 
+from shardwriter.codec.schema import PRESENT
 from shardwriter.writing.values import kinds
 from shardwriter.writing.values.images import ImageOptions
 from shardwriter.writing.values.kinds import ValueType
-from shardwriter.writing.values.layout import PRESENT, layout
+from shardwriter.writing.values.layout import layout
 from shardwriter.writing.values.leaves import Misfit
 from shardwriter.writing.values.observe import Observer
 from shardwriter.writing.values.tfds_features import digest_feature
