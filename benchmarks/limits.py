@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Peak memory and disk of 2 GiB builds under a small budget and 64 open files: limits.py SCRATCH_DIR
+"""Peak memory and disk of 2 GiB builds under a small budget and 64 open files: limits.py SCRATCH_DIR [CASE...]
 
 This file is also the builder, with a config for each case. Its data is random bytes.
 """
 
+import ctypes
 import dataclasses
 import os
 import resource
@@ -17,7 +18,6 @@ import tensorflow_datasets as tfds
 import shardwriter
 
 MIB = 1 << 20
-LEAKED = []
 
 
 @dataclasses.dataclass
@@ -61,19 +61,20 @@ class Limits(tfds.core.GeneratorBasedBuilder):
         count = 2048 * MIB * len(case.sizes) // sum(case.sizes) + 1
 
         def make(number):
-            LEAKED.extend([b"x" * case.leak] if case.leak else [])
+            if case.leak:  # In C, as libraries do. A Python list that grew would make the build run on one core.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(b"x" * case.leak))
             yield number * case.stride % count, {"blob": noise * (case.sizes[number % len(case.sizes)] // 1000)}
 
         work = shardwriter.parallel(make, range(count))
         return work if case.workers else iter(work)
 
 
-def main(scratch):
+def main(scratch, *names):
     from running import SHARDWRITER, markdown, timed
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
     rows = []
-    for case in CASES:
+    for case in (each for each in CASES if each.name in names or not names):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             flags = ["--config", case.name, "--memory", f"{case.budget}M", "--workers", case.workers or 2]
             figures = timed(Path(folder), SHARDWRITER, "prepare", __file__, "--data-dir", folder, *flags)
@@ -86,4 +87,4 @@ def main(scratch):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
