@@ -103,6 +103,22 @@ def test_a_batch_is_freed_without_the_garbage_collector(folder, view):
         gc.garbage.clear()
 
 
+def test_a_mix_gives_each_window_of_each_source_once_and_resumes(folder):
+    splits = "train[:12]", "train[12:]"
+
+    def new():
+        return shardwriter.mix([shardwriter.stream(folder, split=split, windows=WINDOWS) for split in splits])
+
+    stored = list(shardwriter.open(folder, windows=WINDOWS))
+    by_place, mixed = dict(zip(places(stored), stored, strict=True)), list(new())
+    assert sorted(places(mixed)) == sorted(by_place)
+    for place, example in zip(places(mixed), mixed, strict=True):
+        assert_same(example["steps"], by_place[place]["steps"])
+    resumed = new()
+    resumed.restore(new().position(batches_taken=100))
+    assert places(resumed) == places(mixed[100:])
+
+
 def test_a_batch_mixes_episodes_and_an_epoch_reads_the_dataset_once(folder):
     rows = shardwriter.stream(folder, windows=WINDOWS, batch_size=16)
     assert np.median([len(set(batch["episode"])) for batch in rows.batches()]) >= 8
