@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from shardwriter.codec.decode.batch import Ragged
 from shardwriter.codec.decode.columns import compile_column_decoder
-from shardwriter.codec.schema import Feature, Group, Leaf, child_path, leaves, numpy_dtype
+from shardwriter.codec.schema import leaves, numpy_dtype
 from shardwriter.codec.slices import starts_of
 from shardwriter.errors import DamageError, UsageError
 from shardwriter.read.examples import Example, ExampleReader
 from shardwriter.read.measures import value_starts
 from shardwriter.read.records import Fetched, Numbers, bytes_in, has_damage
 from shardwriter.read.views.kept_frames import KeptFrames
-from shardwriter.read.views.view import Held, View, hold
+from shardwriter.read.views.view import Held, View, hold, nested
 
 _MAX_READS = 4  # Of a token in an epoch, on average, if each block read its documents for itself.
 _Values = dict[str, NDArray[Any]]
@@ -132,10 +132,4 @@ class Blocks(View):
                         part = values[skip : skip + length - filled]
                         columns[path][row, filled : filled + len(part)] = part
                     skip, filled = 0, filled + len(part)
-        return dict(_nested(self.features, "", columns))
-
-
-def _nested(feature: Feature, path: str, columns: _Values) -> Any:
-    if isinstance(feature, Group):
-        return {name: _nested(child, child_path(path, name), columns) for name, child in feature.children.items()}
-    return columns[path] if isinstance(feature, Leaf) else _nested(feature.item, path, columns)
+        return dict(nested(self.features, columns))

@@ -4,12 +4,13 @@ import abc
 import functools
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from shardwriter.codec.decode.batch import joined, map_columns
+from shardwriter.codec.schema import Feature, Group, Leaf, child_path
 from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.read.examples import SUBSTITUTED, Example, ExampleReader, substitutes_for
 from shardwriter.read.measures import Field, value_starts
@@ -110,6 +111,13 @@ class View(abc.ABC):
         for start in range(0, self.count, _AT_ONCE):
             numbers = np.arange(start, min(start + _AT_ONCE, self.count))
             yield from rows_of(self.batch(numbers, self.load(numbers, np.zeros_like(numbers), held)[0]), len(numbers))
+
+
+def nested(feature: Feature, columns: Mapping[str, Any], path: str = "") -> Any:
+    """Arrange columns, given by path, in the features' dicts."""
+    if isinstance(feature, Group):
+        return {name: nested(child, columns, child_path(path, name)) for name, child in feature.children.items()}
+    return columns[path] if isinstance(feature, Leaf) or path in columns else nested(feature.item, columns, path)
 
 
 def rows_of(batch: Example, count: int) -> Iterator[Example]:

@@ -20,7 +20,7 @@ from shardwriter.read.examples import Example, ExampleReader, has_open_shape, is
 from shardwriter.read.measures import Field, shared_shape
 from shardwriter.read.records import Fetched, Numbers, bytes_in, one_by_one
 from shardwriter.read.views.kept_frames import KeptFrames
-from shardwriter.read.views.view import Held, View, hold
+from shardwriter.read.views.view import Held, View, hold, nested
 
 OUTSIDE = "_outside"
 _FETCHED_AT_ONCE = 8  # Each is held twice for a moment: as it is stored, and parsed.
@@ -120,28 +120,19 @@ class Windows(View):
         wanted = {name: steps[:, None] + offsets for name, offsets in self._offsets.items()}
         rows = {name: each.clip(0, last) for name, each in wanted.items()}
 
-        def column(feature: Feature, path: str) -> Any:
-            if not isinstance(feature, Leaf) or path not in self._fields:
-                return transpose_stored(feature, [copy.deepcopy(episode[path]) for episode in loaded])
+        def of_steps(path: str, leaf: Leaf) -> Any:
             its_rows = rows[self._listed[path]] if path in self._listed else steps
             columns = [episode[path] for episode in loaded]
             if path not in self._compiled.decoders:
                 return _gather_stored(columns, its_rows)
-            if all(feature.shape) and len(self._fields[path][2]) == 1:
-                return self._gather_frames(feature, path, columns, records, its_rows, kept)
-            return self._gather_of_open_shape(feature, path, columns, its_rows)
+            if all(leaf.shape) and len(self._fields[path][2]) == 1:
+                return self._gather_frames(leaf, path, columns, records, its_rows, kept)
+            return self._gather_of_open_shape(leaf, path, columns, its_rows)
 
-        outside = {name: wanted[name] != rows[name] for name in rows}
-        return dict(self._nested(self.features, "", column)) | {OUTSIDE: outside}
-
-    def _nested(self, feature: Feature, path: str, column: Callable[[Feature, str], Any]) -> Any:
-        # A closure that called itself would be a cycle, and keep its batch's episodes until a full garbage collection.
-        if isinstance(feature, Group):
-            children = feature.children.items()
-            return {name: self._nested(child, child_path(path, name), column) for name, child in children}
-        if is_within(path, self._steps) and not isinstance(feature, Leaf):
-            return self._nested(feature.item, path, column)
-        return column(feature, path)
+        by_path = {path: of_steps(path, leaf) for path, leaf, _ in self._fields.values()}
+        for path, feature in _own_fields(self.features, "", self._steps).items():
+            by_path[path] = transpose_stored(feature, [copy.deepcopy(episode[path]) for episode in loaded])
+        return dict(nested(self.features, by_path)) | {OUTSIDE: {name: wanted[name] != rows[name] for name in rows}}
 
     def _gather_frames(
         self, leaf: Leaf, path: str, columns: list[Any], records: Numbers, rows: Numbers, kept: KeptFrames
