@@ -15,7 +15,6 @@ from shardwriter.codec.fields.tensors import BoxField, RawTensorField, TensorFie
 from shardwriter.codec.schema import Shape, row_lengths_name, values_name
 
 _INTEGERS = (int, *dict.fromkeys(np.dtype(code).type for code in "lqihbBHILQ"))
-_SCALAR_TYPES = {"b": (bool, np.bool_), "i": _INTEGERS, "u": _INTEGERS, "f": (float, np.float32, np.float64)}
 _KEY_TYPES = (str, bytes, type(None), *_INTEGERS)  # None of them can change after it is yielded.
 _MAX_RANK = 8
 
@@ -38,8 +37,8 @@ class _Node(NamedTuple):
     children: tuple[Any, ...] = ()
     names: tuple[Any, ...] = ()  # of a dict's members
     shape: Shape = ()  # For a sequence, its length.
-    scalar_types: tuple[type, ...] = ()  # A single value must be of exactly one of these,
-    array_kind: str = " "  # and an array of this kind and item size.
+    scalar_types: tuple[type, ...] = ()  # Except for NUMBERS, a single value must be of exactly one of these.
+    array_kind: str = " "  # An array must be of this kind and item size.
     item_size: int = 1
     least: int = 0
     greatest: int = 0
@@ -54,6 +53,9 @@ class Plan(NamedTuple):
     entries: tuple[tuple[bytes, int, int], ...]  # The name, tag and slot of each list of a record, in stored order.
     array_type: type = np.ndarray
     key_types: tuple[type, ...] = _KEY_TYPES
+    bool_types: tuple[type, ...] = (bool, np.bool_)
+    integer_types: tuple[type, ...] = _INTEGERS
+    float_types: tuple[type, ...] = (float, np.float32, np.float64)
 
 
 class _OnlyForPython(Exception):
@@ -114,20 +116,22 @@ def _leaf(field: Field, *, in_sequence: bool) -> tuple[_Node, int]:
 
 def _tensor(field: TensorField, in_sequence: bool) -> tuple[_Node, int]:
     dtype, shape, encoding = field.spec.dtype, tuple(field.spec.shape), field.spec.encoding
-    node = _Node(_Kind.STRING, may_be_absent=field.stored.omits_none)
-    if dtype.kind == "O" and not shape and encoding == "none":
-        return node._replace(scalar_types=(str, bytes)), BYTES_LIST
-    if dtype.kind not in _SCALAR_TYPES or len(shape) > _MAX_RANK:
+    if len(shape) > _MAX_RANK:
         raise _OnlyForPython
-    node = node._replace(shape=shape, array_kind=dtype.kind, item_size=dtype.itemsize)
+    node = _Node(_Kind.NUMBERS, shape=shape, may_be_absent=field.stored.omits_none)
+    must_compare_shapes = in_sequence and None in shape
+    if dtype.kind == "O" and encoding == "none" and not must_compare_shapes:
+        return node._replace(kind=_Kind.STRING, scalar_types=(str, bytes, np.str_)), BYTES_LIST
+    if dtype.kind not in "biuf":
+        raise _OnlyForPython
+    node = node._replace(array_kind=dtype.kind, item_size=dtype.itemsize)
     if isinstance(field, RawTensorField):
         if encoding != "bytes" or field.spec.stores_shape:
             raise _OnlyForPython
         floats = (float, np.float64) if dtype == np.float64 and not shape else ()
         return node._replace(kind=_Kind.MEMORY, scalar_types=floats), BYTES_LIST
-    if dtype == np.float16 or (in_sequence and None in shape):  # The shapes within a sequence must be compared.
+    if dtype == np.float16 or must_compare_shapes:
         raise _OnlyForPython
-    node = node._replace(kind=_Kind.NUMBERS, scalar_types=_SCALAR_TYPES[dtype.kind])
     if dtype.kind in "iu":
         node = node._replace(least=int(np.iinfo(dtype).min), greatest=min(int(np.iinfo(dtype).max), 2**63 - 1))
     return node, FLOAT_LIST if dtype.kind == "f" else INT64_LIST

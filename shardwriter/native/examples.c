@@ -6,7 +6,10 @@
  */
 #include "plan.h"
 
+#include <math.h>
+
 enum { MAX_VALUE_BYTES = 1 << 20 }; /* Python stores a larger value without a copy. */
+static const long long MAX_EXACT_INTEGER = 1LL << 53; /* in a double */
 
 typedef struct {
     Plan plan;
@@ -51,31 +54,40 @@ static inline bool put_string(Slot *slot, const void *data, size_t size) {
 
 /* ---- Numbers */
 
-static bool put_scalar(const Node *node, PyObject *value) {
-    if (node->array_kind == 'f' && PyLong_CheckExact(value)) {
-        int overflow;
-        long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-        return !overflow && -(1 << 24) <= number && number <= 1 << 24 && put_float(node->slot, (double)number);
-    }
-    if (!has_type_among(value, node->scalar_types)) return false;
-    if (node->array_kind == 'b') return put_integer(node->slot, PyObject_IsTrue(value));
-    if (node->array_kind == 'f') return put_float(node->slot, PyFloat_AsDouble(value));
-    int overflow;
-    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow && node->least <= number && number <= node->greatest && put_integer(node->slot, number);
+static inline bool put_whole_number(const Node *node, long long number) {
+    if (node->array_kind == 'b') return put_integer(node->slot, number != 0);
+    if (node->array_kind != 'f') return node->least <= number && number <= node->greatest && put_integer(node->slot, number);
+    return -MAX_EXACT_INTEGER <= number && number <= MAX_EXACT_INTEGER && put_float(node->slot, (double)number);
 }
 
-/* A tensor as nested lists. Only its first size may be open, so that the lists can't be ragged. */
-static bool put_nested(const Node *node, PyObject *value, Py_ssize_t dimension) {
-    if (dimension == node->rank) return put_scalar(node, value);
-    if (!is_list_or_tuple(value)) return false;
-    Py_ssize_t count = PySequence_Fast_GET_SIZE(value), wanted = node->shape[dimension];
-    if (count != wanted && !(wanted == OPEN_SIZE && dimension == 0)) return false;
-    if (count == 0 && dimension + 1 < node->rank) return false;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (!put_nested(node, PySequence_Fast_GET_ITEM(value, i), dimension + 1)) return false;
-    }
-    return true;
+static inline bool put_python_integer(const Node *node, PyObject *value) {
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow && put_whole_number(node, number);
+}
+
+/* A table's column of integers becomes floats in pandas, if one value is missing. */
+static inline bool put_real_number(const Node *node, double number) {
+    if (node->array_kind == 'f') return put_float(node->slot, number);
+    return fabs(number) <= (double)MAX_EXACT_INTEGER && number == trunc(number) && put_whole_number(node, (long long)number);
+}
+
+/* Builders yield the cells of a CSV file as they are, and NumPy reads those with Python's float() or int(). */
+static bool put_number_in_text(const Node *node, PyObject *text) {
+    if (node->array_kind == 'b') return false;
+    bool is_real = node->array_kind == 'f';
+    PyObject *number = is_real ? PyFloat_FromString(text) : PyLong_FromUnicodeObject(text, 10);
+    bool is_taken = number && (is_real ? put_float(node->slot, PyFloat_AS_DOUBLE(number)) : put_python_integer(node, number));
+    Py_XDECREF(number);
+    return is_taken;
+}
+
+static bool put_number(const Plan *plan, const Node *node, PyObject *value) {
+    if (PyLong_CheckExact(value)) return put_python_integer(node, value);
+    if (has_type_among(value, plan->float_types)) return put_real_number(node, PyFloat_AsDouble(value));
+    if (has_type_among(value, plan->bool_types)) return put_whole_number(node, PyObject_IsTrue(value));
+    if (PyUnicode_CheckExact(value)) return put_number_in_text(node, value);
+    return has_type_among(value, plan->integer_types) && put_python_integer(node, value);
 }
 
 static bool put_numbers(const Encoder *encoder, const Node *node, const uint8_t *values, size_t size) {
@@ -135,8 +147,8 @@ static bool put_array(const Encoder *encoder, const Node *node, PyObject *value,
 
 static bool put_text(const Node *node, PyObject *value) {
     if (!has_type_among(value, node->scalar_types)) return false;
-    if (PyBytes_CheckExact(value)) return put_string(node->slot, PyBytes_AS_STRING(value), (size_t)PyBytes_GET_SIZE(value));
-    if (!PyUnicode_CheckExact(value) || PyUnicode_GetLength(value) > MAX_VALUE_BYTES) return false;
+    if (PyBytes_Check(value)) return put_string(node->slot, PyBytes_AS_STRING(value), (size_t)PyBytes_GET_SIZE(value));
+    if (!PyUnicode_Check(value) || PyUnicode_GetLength(value) > MAX_VALUE_BYTES) return false;
     if (PyUnicode_IS_ASCII(value)) return put_string(node->slot, PyUnicode_DATA(value), (size_t)PyUnicode_GET_LENGTH(value));
     PyObject *encoded = PyUnicode_AsUTF8String(value); /* PyUnicode_AsUTF8 would leave a copy on the user's string. */
     bool is_taken = encoded && put_string(node->slot, PyBytes_AS_STRING(encoded), (size_t)PyBytes_GET_SIZE(encoded));
@@ -168,10 +180,23 @@ static bool put_box(const Node *node, PyObject *value) {
     return true;
 }
 
+/* A tensor as nested lists. Only its first size may be open, so that the lists can't be ragged. */
+static bool put_nested(const Plan *plan, const Node *node, PyObject *value, Py_ssize_t dimension) {
+    if (dimension == node->rank) return node->kind == STRING ? put_text(node, value) : put_number(plan, node, value);
+    if (!is_list_or_tuple(value)) return false;
+    Py_ssize_t count = PySequence_Fast_GET_SIZE(value), wanted = node->shape[dimension];
+    if (count != wanted && !(wanted == OPEN_SIZE && dimension == 0)) return false;
+    if (count == 0 && dimension + 1 < node->rank) return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!put_nested(plan, node, PySequence_Fast_GET_ITEM(value, i), dimension + 1)) return false;
+    }
+    return true;
+}
+
 /* ---- Dicts and sequences. Judging a label runs Python code, so a member is held while it is encoded. */
 
 static inline bool is_dict_like(const Node *node, PyObject *value) {
-    return PyDict_CheckExact(value) && PyDict_GET_SIZE(value) == node->child_count;
+    return (PyDict_CheckExact(value) || PyODict_CheckExact(value)) && PyDict_GET_SIZE(value) == node->child_count;
 }
 
 static inline PyObject *member_of(const Node *node, PyObject *dict, Py_ssize_t index) {
@@ -234,12 +259,14 @@ static bool put_value(const Encoder *encoder, const Node *node, PyObject *value)
     switch (node->kind) {
     case DICT: return put_dict(encoder, node, value);
     case SEQUENCE: return put_sequence(encoder, node, value);
-    case NUMBERS: return is_array(encoder, value) ? put_array(encoder, node, value, NULL) : put_nested(node, value, 0);
+    case NUMBERS:
+        if (is_array(encoder, value)) return put_array(encoder, node, value, NULL);
+        return put_nested(&encoder->plan, node, value, 0);
     case MEMORY:
         if (is_array(encoder, value)) return put_array(encoder, node, value, NULL);
         if (!has_type_among(value, node->scalar_types) || !PyFloat_Check(value)) return false;
         return put_string(node->slot, &(double){PyFloat_AS_DOUBLE(value)}, 8);
-    case STRING: return put_text(node, value);
+    case STRING: return put_nested(&encoder->plan, node, value, 0);
     case LABEL: return put_label(node, value);
     case BOX: return put_box(node, value);
     }

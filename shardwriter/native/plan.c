@@ -56,8 +56,9 @@ static bool load_node(PyObject *given, Node *node, const Plan *plan) {
 bool load_plan(PyObject *given, Plan *plan) {
     PyObject *root, *entries;
     Py_ssize_t slot_count;
-    if (!PyArg_ParseTuple(given, "OnO!OO!", &root, &slot_count, &PyTuple_Type, &entries, &plan->array_type,
-                          &PyTuple_Type, &plan->key_types)) {
+    if (!PyArg_ParseTuple(given, "OnO!OO!O!O!O!", &root, &slot_count, &PyTuple_Type, &entries, &plan->array_type,
+                          &PyTuple_Type, &plan->key_types, &PyTuple_Type, &plan->bool_types, &PyTuple_Type,
+                          &plan->integer_types, &PyTuple_Type, &plan->float_types)) {
         return false;
     }
     if (slot_count < 0) return refuse();

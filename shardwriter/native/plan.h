@@ -39,7 +39,7 @@ typedef struct {
     Slot *slots;
     Entry *entries;
     Py_ssize_t slot_count, entry_count;
-    PyObject *array_type, *key_types;
+    PyObject *array_type, *key_types, *bool_types, *integer_types, *float_types;
 } Plan;
 
 /* `plan` starts as zeros, and is to be freed whether or not this succeeds. */
