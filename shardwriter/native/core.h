@@ -100,6 +100,13 @@ static inline uint8_t *put_field_head(uint8_t *out, uint8_t tag, size_t size) {
     return put_varint(out + 1, size);
 }
 
+/* For a size below 128. */
+static inline uint8_t *put_short_head(uint8_t *out, uint8_t tag, size_t size) {
+    out[0] = tag;
+    out[1] = (uint8_t)size;
+    return out + 2;
+}
+
 static inline uint8_t *put_bytes(uint8_t *out, const void *data, size_t size) {
     /* Most names and values are short, and two copies of a fixed size cost less than a call. */
     const uint8_t *bytes = data;
@@ -134,10 +141,9 @@ static inline size_t entry_size(size_t name_size, uint8_t tag, size_t body) {
 static inline uint8_t *put_entry_head(uint8_t *out, const char *name, size_t name_size, uint8_t tag, size_t body) {
     if (is_short_entry(name_size, body)) {
         uint8_t packed = tag != BYTES_LIST && body ? 2 : 0, list = (uint8_t)(body + packed);
-        memcpy(out, (uint8_t[]){FIRST_FIELD, (uint8_t)(name_size + list + 6), FIRST_FIELD, (uint8_t)name_size}, 4);
-        out = put_bytes(out + 4, name, name_size);
-        memcpy(out, (uint8_t[]){SECOND_FIELD, (uint8_t)(list + 2), tag, list}, 4);
-        return packed ? put_field_head(out + 4, FIRST_FIELD, body) : out + 4;
+        out = put_short_head(put_short_head(out, FIRST_FIELD, name_size + list + 6), FIRST_FIELD, name_size);
+        out = put_short_head(put_short_head(put_bytes(out, name, name_size), SECOND_FIELD, list + 2u), tag, list);
+        return packed ? put_short_head(out, FIRST_FIELD, body) : out;
     }
     size_t list = list_size(tag, body), feature = field_size(list);
     out = put_field_head(out, FIRST_FIELD, field_size(name_size) + field_size(feature));
@@ -189,6 +195,7 @@ PyObject *split_spans(PyObject *module, PyObject *arguments);
 PyObject *read_spans(PyObject *module, PyObject *arguments);
 PyObject *read_large_records(PyObject *module, PyObject *arguments);
 PyObject *rank_keys(PyObject *module, PyObject *arguments);
+PyObject *order_ranks(PyObject *module, PyObject *arguments);
 PyObject *parse_columns(PyObject *module, PyObject *arguments);
 PyObject *encode_pngs(PyObject *module, PyObject *arguments);
 PyObject *unfilter_png(PyObject *module, PyObject *arguments);

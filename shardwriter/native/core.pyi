@@ -43,6 +43,9 @@ def read_large_records(
 def rank_keys(salt: bytes, keys: list[bytes] | _Buffer, /) -> bytes:
     """The first 64 bits of the MD5 of salt + key, as int64 in the same order. An array's numbers count as decimals."""
 
+def order_ranks(ranks: _Buffer, /) -> bytearray:
+    """The positions that sort an int64 array, with equal numbers in the order they came."""
+
 def parse_columns(
     data: _Buffer, starts: _Buffer, ends: _Buffer, fields: Sequence[tuple[bytes, int]], /
 ) -> list[tuple[bytearray, bytearray] | None]:

@@ -244,7 +244,7 @@ class BucketWriter:
         if not self._count:
             return
         unsorted, bounds = np.concatenate(self._entries), np.concatenate([[0], *self._ends])
-        by_rank = stable_order(np.ascontiguousarray(unsorted["rank"]))
+        by_rank = stable_order(unsorted["rank"])
         index = unsorted.take(by_rank)
         ends = np.cumsum(index["size"], dtype=np.int64)
         numbers, cuts = self._cut(index["rank"], ends)

@@ -122,7 +122,7 @@ class SortedRange:
         """A buffer, and where each entry's frame starts and ends in it."""
         folder = self._source.folder
         # Only neighbours on disk need meet, and one key sorts ten times as fast as two. The product wraps around.
-        on_disk = np.argsort(entries.files * _FILE_SPACING + entries.offsets)
+        on_disk = stable_order(entries.files * _FILE_SPACING + entries.offsets)
         files, offsets = entries.files[on_disk], entries.offsets[on_disk]
         sizes = np.where(entries.references, entries.references, entries.sizes)[on_disk].astype(np.int64)
         ends = np.cumsum(sizes)

@@ -76,23 +76,10 @@ def _squeeze(number: int) -> int:
 
 
 def stable_order(ranks: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Return the positions that sort the ranks, with equal ones in the order they came.
-
-    Sorting numbers is several times as fast as `argsort`, so each rank's leading bits are sorted with its position.
-    """
-    if not len(ranks):
-        return np.empty(0, np.intp)
-    lowest, position_bits = ranks.min(), len(ranks).bit_length()
-    dropped_bits = max(0, (int(ranks.max()) - int(lowest)).bit_length() + position_bits - 64)
-    packed = (ranks - lowest).view(np.uint64)
-    packed >>= np.uint64(dropped_bits)
-    packed <<= np.uint64(position_bits)
-    packed |= np.arange(len(ranks), dtype=np.uint64)
-    packed.sort()
-    packed &= np.uint64((1 << position_bits) - 1)
-    order: NDArray[np.intp] = packed.view(np.intp)
-    in_order = ranks[order]
-    return order[np.argsort(in_order, kind="stable")] if (in_order[1:] < in_order[:-1]).any() else order
+    """Return the positions that sort the ranks, with equal ones in the order they came."""
+    if native.is_available:
+        return np.frombuffer(native.core.order_ranks(np.ascontiguousarray(ranks)), np.int64)
+    return np.argsort(ranks, kind="stable")
 
 
 Order = HashOrder | NumberOrder

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from shardwriter.errors import DamageError
 from shardwriter.format import frames
 from shardwriter.sort.buckets import BUCKETS, append, read_part
-from shardwriter.sort.orders import Order
+from shardwriter.sort.orders import Order, stable_order
 from shardwriter.sort.ranges import ENTRY_COLUMNS, RUN_EXTENT, Buckets, Entries, Range, overlapping
 
 # Up to this many ranges each read the whole of their group's indexes, which costs less than dealing them out.
@@ -133,7 +133,7 @@ def deal_entries(group: Sequence[RangeOnDisk], max_entries: int) -> list[BlockFi
     bounds = np.array([(each.low, each.high) for each in group], np.int64)
     files = [BlockFile(f"{name}.entries") for name in _names(len(group))]
     for entries in _joined(whole.entry_blocks(), max_entries):
-        by_rank = np.argsort(entries.ranks, kind="stable")
+        by_rank = stable_order(entries.ranks)
         ranks = entries.ranks[by_rank]
         starts, stops = np.searchsorted(ranks, bounds[:, 0]), np.searchsorted(ranks, bounds[:, 1], "right")
         for file, start, stop in zip(files, starts.tolist(), stops.tolist(), strict=True):

@@ -14,7 +14,7 @@ import numpy as np
 from shardwriter.errors import DamageError
 from shardwriter.format import durable, frames, index
 from shardwriter.sort.merge import AnyRange, RepeatedKey, SortedRange
-from shardwriter.sort.orders import HashOrder
+from shardwriter.sort.orders import HashOrder, stable_order
 from shardwriter.sort.ranges import Entries
 from shardwriter.sort.whole_file import write_whole
 
@@ -60,7 +60,7 @@ def survey(source: AnyRange) -> tuple[int, int] | RepeatedKey:
 def _totals_if_distinct(source: AnyRange) -> tuple[int, int] | None:
     """Without two equal ranks no key repeats, and the index need not be put in order to be counted."""
     entries = Entries.join(source.entry_blocks())
-    ranks = np.sort(entries.ranks)
+    ranks = entries.ranks[stable_order(entries.ranks)]
     return None if (ranks[1:] == ranks[:-1]).any() else (len(ranks), int(entries.sizes.sum(dtype=np.int64)))
 
 

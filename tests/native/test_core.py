@@ -23,7 +23,7 @@ from shardwriter.codec.decode.message import parse_lists
 from shardwriter.codec.plan import Plan, _Kind, _Node
 from shardwriter.codec.varints import pack_varints, varint
 from shardwriter.format import frames
-from shardwriter.sort.orders import HashOrder
+from shardwriter.sort.orders import HashOrder, stable_order
 
 pytestmark = [pytest.mark.quick, pytest.mark.skipif(not native.is_available, reason="the native core is not compiled")]
 many = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)))
@@ -50,6 +50,16 @@ def test_ranks_are_the_leading_bits_of_md5(salt, keys, numbers):
 
     assert HashOrder(salt).ranks(keys).tolist() == list(map(rank, keys))
     assert HashOrder(salt).ranks(np.array(numbers, np.int64)).tolist() == [rank(b"%d" % each) for each in numbers]
+
+
+@many
+@given(st.lists(st.tuples(INTEGERS, st.integers(0, 64), st.integers(0, 3000)), max_size=4), st.booleans())
+def test_ranks_are_ordered_as_by_a_stable_sort(clusters, shuffles):
+    rng = np.random.default_rng(0)
+    parts = [rng.integers(0, 2**bits, count, np.uint64).view(np.int64) + low for low, bits, count in clusters]
+    ranks = np.concatenate([np.empty(0, np.int64), *map(np.sort, parts)])
+    ranks = rng.permutation(ranks) if shuffles else ranks
+    assert stable_order(ranks).tolist() == np.argsort(ranks, kind="stable").tolist()
 
 
 @many
@@ -99,8 +109,8 @@ def plan_of_lists():
     number = _Node(_Kind.NUMBERS, shape=(None,))
     members = (
         _Node(_Kind.SEQUENCE, children=(_Node(_Kind.STRING, 0, scalar_types=(bytes, str)),), shape=(None,)),
-        number._replace(slot=1, scalar_types=(float,), array_kind="f", item_size=4),
-        number._replace(slot=2, scalar_types=(int,), array_kind="i", item_size=8, least=-(2**63), greatest=2**63 - 1),
+        number._replace(slot=1, array_kind="f", item_size=4),
+        number._replace(slot=2, array_kind="i", item_size=8, least=-(2**63), greatest=2**63 - 1),
     )
     entries = tuple((name.encode(), tag, slot) for slot, (name, tag) in enumerate(TAGS.items()))
     return Plan(_Node(_Kind.DICT, children=members, names=tuple(TAGS)), 3, entries)
@@ -156,12 +166,30 @@ def test_any_value_is_stored_as_it_is_or_left_to_python(name, value):
     records, left = encoded([example])
     if records:
         with np.errstate(over="ignore"):
-            given = np.array(value, np.float32).tolist() if name == "f" else np.array(value, object).tolist()
+            given = np.array(value, {"b": object, "f": np.float32, "i": np.int64}[name]).tolist()
         assert repr(by_protobuf(records[0])[name]) == repr(
             [each.encode() if type(each) is str else each for each in given]
         )
     else:
         assert left[0][1] is example
+
+
+NUMERALS = st.from_regex(r" ?[-+]?[0-9_]{0,21}(\.[0-9]{0,30})?(e-?[0-9]{1,3})?\n?", fullmatch=True)
+NUMBERS = st.booleans() | st.integers() | INTEGERS.map(np.int64) | st.floats() | st.floats(width=32).map(np.float32)
+
+
+@many
+@given(NUMBERS | INTEGERS.map(float) | NUMERALS | NUMBERS.map(str))
+def test_a_number_of_another_type_is_converted_as_numpy_does(value):
+    for name, dtype in ("f", np.float32), ("i", np.int64):
+        for record in encoded([{"b": [], "f": [], "i": []} | {name: [value]}])[0]:
+            with np.errstate(over="ignore"):
+                assert repr(by_protobuf(record)[name]) == repr([np.array(value, dtype).item()])
+
+
+def test_the_core_takes_numbers_as_tables_give_them():
+    (record,), _ = encoded([{"b": [], "f": ["0.5", 2**40, True, np.int32(3)], "i": [" 7", 2.0, np.bool_(True)]}])
+    assert by_protobuf(record) == {"b": [], "f": [0.5, 2**40, 1, 3], "i": [7, 2, 1]}
 
 
 def lines_in(png):
