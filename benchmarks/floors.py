@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardwriter.builders.locate import LocatedFactory
+from shardwriter.format.references import FileRange, stamp_of
 from shardwriter.options import parse_options
 from shardwriter.preparation.environment import prepare_process
 from shardwriter.sort.whole_file import write_whole
@@ -82,8 +83,11 @@ def copy_once(files, folder, threads):
     """Seconds to copy `files`, take their checksums on the way, and sync the copies."""
 
     def copy(source):
-        with open(source, "rb", buffering=0) as reading, open(Path(scratch, source.name), "wb") as writing:
-            write_whole(writing.fileno(), iter(functools.partial(reading.read, BLOCK), b""))
+        status = source.stat()
+        starts = range(0, status.st_size, BLOCK)
+        pieces = (FileRange(str(source), at, min(BLOCK, status.st_size - at), stamp_of(status)) for at in starts)
+        with open(Path(scratch, source.name), "wb") as writing:
+            write_whole(writing.fileno(), pieces)
             os.fsync(writing.fileno())
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(2 * threads) as pool:

@@ -37,8 +37,8 @@ _NOTE_MARK = b"!"
 
 def read_records(records: SortedRange, start: int, stop: int) -> Iterator[memoryview]:
     for piece in records.pieces(start, stop, _READ_BYTES):
-        for frame in piece:
-            yield frame[frames.HEADER_BYTES : -frames.FOOTER_BYTES]
+        framed = piece.records()
+        yield from frames.views_of(framed.data, *framed.record_spans())
 
 
 def spill_identity(spill: Spill) -> str:

@@ -18,7 +18,6 @@ from shardwriter.sort.buckets import bucket_path
 from shardwriter.sort.merge import MEMORY_FOR_EACH_RECORD
 from shardwriter.sort.range_files import FileReaders, RangeOnDisk
 from shardwriter.sort.ranges import Buckets
-from shardwriter.sort.whole_file import BLOCK_BYTES
 from shardwriter.units import MIB
 
 _COPY_BYTES = 8 * MIB
@@ -166,7 +165,7 @@ class Copying:
         buffer = min(self._executor.buffer_bytes, _COPY_BYTES)
         first = plan.range_records[number]
         place = self._layout.around(first, first + records), first, plan.range_bytes[number]
-        memory = records * MEMORY_FOR_EACH_RECORD + 2 * buffer + size // records + BLOCK_BYTES
+        memory = records * MEMORY_FOR_EACH_RECORD + 2 * buffer + size // records
         call = shards.copy_range, source, *place, buffer, not self._converts
         return planning.call_job(*call, doing=planning.SORTING, memory=memory, note=note)
 

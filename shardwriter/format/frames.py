@@ -119,11 +119,15 @@ def damaged_frames(buffer: Bytes, starts: Offsets, ends: Offsets) -> NDArray[np.
     )
 
 
-def gather(buffer: Bytes, starts: Offsets, ends: Offsets) -> bytes:
-    """These spans of the buffer, end to end."""
+def gather(buffer: Bytes, starts: Offsets, ends: Offsets, target: memoryview | None = None) -> memoryview:
+    """These spans of the buffer, end to end. They must fill `target`, if one is given."""
+    if target is None:
+        target = np.empty((ends - starts).sum(), np.uint8).data
     if native.is_available:
-        return native.core.gather(buffer, _offsets(starts), _offsets(ends))
-    return b"".join(views_of(buffer, starts, ends))
+        native.core.gather(buffer, _offsets(starts), _offsets(ends), target)
+    else:
+        target[:] = b"".join(views_of(buffer, starts, ends))
+    return target
 
 
 def split(buffer: Bytes, starts: Offsets, ends: Offsets) -> list[bytes]:

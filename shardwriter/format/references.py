@@ -69,7 +69,8 @@ class StoredRecord(NamedTuple):
     size: int  # of the record, without its frame
 
     def read(self) -> bytes:
-        (frame,) = read_frames([self])
+        frame = memoryview(bytearray(self.size + frames.OVERHEAD))
+        read_frames([self], frame, [0])
         return bytes(frame[frames.HEADER_BYTES : -frames.FOOTER_BYTES])
 
 
@@ -146,22 +147,17 @@ def check_references(references: Sequence[Reference]) -> None:
         os.close(_open(path))
 
 
-def read_frames(references: Sequence[Reference]) -> list[memoryview]:
-    """Each reference's record in its frame. The files are read straight into one buffer, in this order."""
-    ends = np.cumsum([reference.size + frames.OVERHEAD for reference in references], dtype=np.int64)
-    edges = [0, *ends.tolist()]
-    buffer = np.empty(edges[-1], np.uint8).data
-    framed = [buffer[start:end] for start, end in itertools.pairwise(edges)]
+def read_frames(references: Sequence[Reference], target: memoryview, starts: Sequence[int]) -> None:
+    """Read each reference's record, in its frame, from its files straight to its start in `target`."""
     _read_ahead(references)
     stored: dict[int, StoredRecord] = {}
-    for number, reference in enumerate(references):
+    for start, reference in zip(starts, references, strict=True):
         if isinstance(reference, StoredRecord):
-            stored[number] = reference
+            stored[start] = reference
         else:
-            _fill_frame(framed[number], reference)
+            _fill_frame(target[start:], reference)
     if stored:
-        _read_stored(stored, buffer, edges)
-    return framed
+        _read_stored(stored, target)
 
 
 def _read_ahead(references: Sequence[Reference]) -> None:
@@ -193,15 +189,18 @@ def _fill_frame(frame: memoryview, record: Spliced) -> None:
     _FOOTER.pack_into(frame, at, frames.masked_crc(frame[frames.HEADER_BYTES : at]))
 
 
-def _read_stored(records: dict[int, StoredRecord], buffer: memoryview, edges: list[int]) -> None:
-    """A rebuild mostly keeps the order of the last build, so neighbours are read in one call."""
+def _read_stored(records: dict[int, StoredRecord], buffer: memoryview) -> None:
+    """Read each record's frame to its start, which is its key.
+
+    A rebuild mostly keeps the order of the last build, so neighbours are read in one call.
+    """
     reads: dict[str, list[list[int]]] = {}  # For each file: offset, and start and end in the buffer.
-    for number, (path, offset, _) in records.items():
-        of_file, start = reads.setdefault(path, []), edges[number]
+    for start, (path, offset, size) in records.items():
+        of_file, end = reads.setdefault(path, []), start + size + frames.OVERHEAD
         if of_file and of_file[-1][2] == start and of_file[-1][0] + start - of_file[-1][1] == offset:
-            of_file[-1][2] = edges[number + 1]
+            of_file[-1][2] = end
         else:
-            of_file.append([offset, start, edges[number + 1]])
+            of_file.append([offset, start, end])
     for path, of_file in reads.items():
         descriptor = _open(path)
         try:
@@ -210,9 +209,9 @@ def _read_stored(records: dict[int, StoredRecord], buffer: memoryview, edges: li
                     raise StaleReference(f"{path} is cut short after offset {offset}")
         finally:
             os.close(descriptor)
-    numbers, bounds = np.array(list(records)), np.array(edges)
-    if len(failing := frames.damaged_frames(buffer, bounds[numbers], bounds[numbers + 1])):
-        damaged = records[int(numbers[failing[0]])]
+    starts, sizes = np.array(list(records)), np.array([record.size for record in records.values()])
+    if len(failing := frames.damaged_frames(buffer, starts, starts + sizes + frames.OVERHEAD)):
+        damaged = records[int(starts[failing[0]])]
         raise StaleReference(f"{damaged.path} is damaged at offset {damaged.offset}")
 
 

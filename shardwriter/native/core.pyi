@@ -25,8 +25,8 @@ def frame_records(records: list[bytes], /) -> tuple[bytes, bytes]:
 def find_damage(data: _Buffer, starts: _Buffer, ends: _Buffer, /) -> bytes:
     """A byte for each frame, which is 1 if it lies outside `data`, or its length or a checksum is wrong."""
 
-def gather(data: _Buffer, starts: _Buffer, ends: _Buffer, /) -> bytes:
-    """These spans, end to end."""
+def gather(data: _Buffer, starts: _Buffer, ends: _Buffer, target: _Buffer, /) -> None:
+    """Fill `target` with these spans, end to end. It must not overlap `data`."""
 
 def split(data: _Buffer, starts: _Buffer, ends: _Buffer, /) -> list[bytes]: ...
 def read_spans(descriptor: int, offsets: _Buffer, sizes: _Buffer, target: _Buffer, places: _Buffer, /) -> bool:

@@ -64,20 +64,22 @@ PyObject *frame_records(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
-/* Three functions take a buffer, and the starts and ends of spans in it. */
+/* Three functions take a buffer, and the starts and ends of spans in it. One also takes a buffer to fill. */
 typedef struct {
-    Py_buffer data, starts, ends;
+    Py_buffer data, starts, ends, target;
 } Spans;
 
 static PyObject *with_spans(PyObject *arguments, PyObject *(*function)(const Spans *)) {
-    Spans spans;
-    if (!PyArg_ParseTuple(arguments, "y*O&O&", &spans.data, int64_array, &spans.starts, int64_array, &spans.ends)) {
+    Spans spans = {0};
+    if (!PyArg_ParseTuple(arguments, "y*O&O&|w*", &spans.data, int64_array, &spans.starts, int64_array, &spans.ends,
+                          &spans.target)) {
         return NULL;
     }
     PyObject *result = function(&spans);
     PyBuffer_Release(&spans.data);
     PyBuffer_Release(&spans.starts);
     PyBuffer_Release(&spans.ends);
+    PyBuffer_Release(&spans.target);
     return result;
 }
 
@@ -101,10 +103,9 @@ static PyObject *gathered(const Spans *spans) {
     if (!check_spans(&spans->starts, &spans->ends, spans->data.len)) return NULL;
     Py_ssize_t count = int64_count(&spans->starts), total = 0;
     for (Py_ssize_t i = 0; i < count; i++) total += int64_at(&spans->ends, i) - int64_at(&spans->starts, i);
-    PyObject *joined = PyBytes_FromStringAndSize(NULL, total);
-    if (!joined) return NULL;
+    if (total != spans->target.len) return PyErr_Format(PyExc_ValueError, "the spans do not fill the target");
     const uint8_t *data = spans->data.buf;
-    uint8_t *out = (uint8_t *)PyBytes_AS_STRING(joined);
+    uint8_t *out = spans->target.buf;
     for (Py_ssize_t i = 0; i < count; i++) {
         if (i + PREFETCH_DISTANCE < count) {
             __builtin_prefetch(data + int64_at(&spans->starts, i + PREFETCH_DISTANCE));
@@ -113,7 +114,7 @@ static PyObject *gathered(const Spans *spans) {
         int64_t start = int64_at(&spans->starts, i);
         out = put_bytes(out, data + start, (size_t)(int64_at(&spans->ends, i) - start));
     }
-    return joined;
+    Py_RETURN_NONE;
 }
 
 static PyObject *as_list(const Spans *spans) {

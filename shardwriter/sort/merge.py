@@ -1,28 +1,24 @@
-"""Reading a range back in order. Its index is sorted in memory; its records pass through a bounded buffer."""
+"""Putting a range in order. Its index is sorted in memory, and its records are then read a piece at a time."""
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.errors import DamageError
-from shardwriter.format import frames
-from shardwriter.format.references import read_frames, read_fully, unpack_reference
-from shardwriter.sort.buckets import ENTRY, bucket_path, read_keys_at, writer_of
+from shardwriter.sort.buckets import ENTRY, read_keys_at, writer_of
 from shardwriter.sort.later_repeats import first_ranks
 from shardwriter.sort.orders import NumberOrder, stable_order
+from shardwriter.sort.pieces import Piece
 from shardwriter.sort.range_files import RangeOnDisk
-from shardwriter.sort.ranges import Entries, Range, opened_bucket, overlapping
+from shardwriter.sort.ranges import Entries, Range, overlapping
 from shardwriter.sort.repeats import first_of_each_key
 
 MEMORY_FOR_EACH_RECORD = 80  # The peak while a range's index is sorted.
 _MAX_RECORDS_A_PIECE = 1 << 15
-_MANY_RECORDS = 1024
-_FILE_SPACING = 0x1E3779B97F4A7C15
 
 AnyRange = Range | RangeOnDisk
 
@@ -91,55 +87,11 @@ class SortedRange:
                     runs[writer_of(int(extent["file"])), int(extent["keys_offset"]), int(extent["keys_size"])] = None
         return list(runs)
 
-    def pieces(self, start: int, stop: int, buffer_bytes: int) -> Iterator[list[memoryview]]:
-        """The framed records from `start` to `stop`, checked against their checksums, a buffer at a time."""
-        return map(self._read_frames, self._cut(start, stop, buffer_bytes))
-
-    def contents(self, start: int, stop: int, buffer_bytes: int) -> Iterator[Sequence[frames.Bytes]]:
-        """The same bytes as `pieces`, with small records joined."""
-        for entries in self._cut(start, stop, buffer_bytes):
-            if len(entries.sizes) < _MANY_RECORDS or entries.references.any():
-                yield self._read_frames(entries)
-            else:
-                yield [frames.gather(*self._read_stored(entries))]
-
-    def _cut(self, start: int, stop: int, buffer_bytes: int) -> Iterator[Entries]:
+    def pieces(self, start: int, stop: int, buffer_bytes: int) -> Iterator[Piece]:
+        """The records from `start` to `stop`, in pieces that each fit the buffer or are one record."""
         while start < stop:
             ends = np.cumsum(self.sizes[start : min(stop, start + _MAX_RECORDS_A_PIECE)])
             count = max(1, int(np.searchsorted(ends, buffer_bytes, "right")))
-            yield self._entries.take(slice(start, start + count))
+            entries = self._entries.take(slice(start, start + count))
+            yield Piece(self._source.folder, entries, np.append(0, ends[:count]))
             start += count
-
-    def _read_frames(self, entries: Entries) -> list[memoryview]:
-        framed = frames.views_of(*self._read_stored(entries))
-        if referring := np.flatnonzero(entries.references).tolist():
-            references = [unpack_reference(framed[at][frames.HEADER_BYTES : -frames.FOOTER_BYTES]) for at in referring]
-            for at, frame in zip(referring, read_frames(references), strict=True):
-                framed[at] = frame
-        return framed
-
-    def _read_stored(self, entries: Entries) -> tuple[memoryview, frames.Offsets, frames.Offsets]:
-        """A buffer, and where each entry's frame starts and ends in it."""
-        folder = self._source.folder
-        # Only neighbours on disk need meet, and one key sorts ten times as fast as two. The product wraps around.
-        on_disk = stable_order(entries.files * _FILE_SPACING + entries.offsets)
-        files, offsets = entries.files[on_disk], entries.offsets[on_disk]
-        sizes = np.where(entries.references, entries.references, entries.sizes)[on_disk].astype(np.int64)
-        ends = np.cumsum(sizes)
-        starts = ends - sizes
-        # Extents are sorted, so a piece takes one unbroken stretch from each.
-        breaks = np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1] + sizes[:-1])) + 1
-        firsts, lasts = np.append(0, breaks), np.append(breaks, len(files)) - 1
-        buffer = np.empty(int(ends[-1]), np.uint8).data
-        stretches = np.stack([files[firsts], offsets[firsts], starts[firsts], ends[lasts]], 1).tolist()
-        for file, group in itertools.groupby(stretches, lambda stretch: stretch[0]):
-            with opened_bucket(folder, file) as descriptor:
-                for _, offset, begin, end in group:
-                    if not read_fully(descriptor, buffer[begin:end], offset):
-                        raise DamageError(f"{bucket_path(folder, file)} is cut short after offset {offset}")
-        if len(damaged := frames.damaged_frames(buffer, starts, ends)):
-            at = damaged[0]
-            raise DamageError(f"{bucket_path(folder, int(files[at]))} is damaged at offset {offsets[at]}")
-        in_order = np.empty_like(on_disk)
-        in_order[on_disk] = np.arange(len(on_disk))
-        return buffer, starts[in_order], ends[in_order]

@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from shardwriter.errors import DamageError
 from shardwriter.format import durable, frames, index
 from shardwriter.sort.merge import AnyRange, RepeatedKey, SortedRange
 from shardwriter.sort.orders import HashOrder, stable_order
+from shardwriter.sort.pieces import Piece
 from shardwriter.sort.ranges import Entries
 from shardwriter.sort.whole_file import write_whole
 
@@ -99,10 +99,10 @@ def copy_range(
         if layout.shards[shard] in layout.standing:
             at = stop
             continue
-        pieces = records.contents(at, stop, buffer_bytes)
+        pieces = records.pieces(at, stop, buffer_bytes)
         with _writing(layout.shards[shard]) as descriptor:
             if seals and size == layout.first_bytes[shard + 1] - layout.first_bytes[shard]:
-                crc, sha256 = write_whole(descriptor, itertools.chain.from_iterable(pieces))
+                crc, sha256 = write_whole(descriptor, pieces)
             else:
                 crc, sha256 = _write_at(descriptor, pieces, begin), ""
         spans.append(Span(layout.shards[shard].name, begin, size, crc, sha256))
@@ -114,14 +114,14 @@ def copy_range(
     return [*spans, Span(layout.index.name, position, len(ends), frames.crc32c(ends))]
 
 
-def _write_at(descriptor: int, pieces: Iterable[Sequence[frames.Bytes]], offset: int) -> int:
+def _write_at(descriptor: int, pieces: Iterable[Piece], offset: int) -> int:
     crc = 0
-    for parts in pieces:
-        crc = functools.reduce(lambda so_far, part: frames.crc32c(part, so_far), parts, crc)
-        size = sum(map(len, parts))
-        durable.write_parts(descriptor, parts, size, offset)
-        offset += size
-        del parts  # Or two pieces would be in memory at once.
+    for piece in pieces:
+        data = piece.read()
+        crc = frames.crc32c(data, crc)
+        durable.write_parts(descriptor, [data], piece.size, offset)
+        offset += piece.size
+        del data  # Or two pieces would be in memory at once.
     return crc
 
 

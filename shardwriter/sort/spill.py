@@ -32,11 +32,8 @@ class Part:
     def read_ranked(self) -> Iterator[tuple[int, bytes]]:
         """Each record with its key's 64-bit hash. Two different keys may, rarely, share one."""
         records = SortedRange(self.source)
-        at = self.start
-        for piece in records.pieces(at, len(records.sizes) if self.stop is None else self.stop, _READ_BYTES):
-            for rank, frame in zip(records.ranks[at : at + len(piece)].tolist(), piece, strict=True):
-                yield rank, bytes(frame[frames.HEADER_BYTES : -frames.FOOTER_BYTES])
-            at += len(piece)
+        for piece in records.pieces(self.start, len(records.sizes) if self.stop is None else self.stop, _READ_BYTES):
+            yield from zip(piece.entries.ranks.tolist(), piece.records(), strict=True)
 
     def identity(self) -> object:
         """Equal for two parts only if they hold the same records."""

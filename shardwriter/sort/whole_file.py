@@ -7,38 +7,48 @@ import hashlib
 import mmap
 import os
 from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
 
 from shardwriter.format import durable, frames
 
-BLOCK_BYTES = 4 << 20
 _DIRECT = getattr(os, "O_DIRECT", 0)
 
 
-def write_whole(descriptor: int, parts: Iterable[frames.Bytes]) -> tuple[int, str]:
+class Readable(Protocol):
+    """Bytes that are yet to be read. The writer says where to, so that they need no second copy."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read_into(self, target: memoryview) -> None: ...
+
+
+def write_whole(descriptor: int, pieces: Iterable[Readable]) -> tuple[int, str]:
     """Returns the CRC-32C and the SHA-256 of what was written. The caller syncs the file."""
-    crc, sha256, offset, held = 0, hashlib.sha256(), 0, 0
-    block = memoryview(mmap.mmap(-1, BLOCK_BYTES, mmap.MAP_PRIVATE))  # Aligned to a page, as a direct write needs.
-
-    def flush() -> None:
-        nonlocal crc, offset, held
-        crc = frames.crc32c(block[:held], crc)
-        sha256.update(block[:held])
-        _write(descriptor, block[:held], offset)
-        offset, held = offset + held, 0
-
+    crc, sha256, offset = 0, hashlib.sha256(), 0
+    rest = b""  # A direct write takes whole pages, so the end of a piece waits for the next.
     _set_direct(descriptor, True)
-    for part in parts:
-        rest = memoryview(part)
-        while rest:
-            size = min(len(rest), BLOCK_BYTES - held)
-            block[held : held + size], rest = rest[:size], rest[size:]
-            held += size
-            if held == BLOCK_BYTES:
-                flush()
-        del part, rest
-    _set_direct(descriptor, False)  # The last block has an odd size.
-    flush()
+    for piece in pieces:
+        block = _aligned_buffer(len(rest) + piece.size)
+        block[: len(rest)] = rest
+        piece.read_into(block[len(rest) :])
+        crc = frames.crc32c(block[len(rest) :], crc)
+        sha256.update(block[len(rest) :])
+        whole_pages = len(block) - len(block) % mmap.PAGESIZE
+        _write(descriptor, block[:whole_pages], offset)
+        offset, rest = offset + whole_pages, bytes(block[whole_pages:])
+        del block  # Or two pieces would be in memory at once.
+    _set_direct(descriptor, False)
+    _write(descriptor, memoryview(rest), offset)
     return crc, sha256.hexdigest()
+
+
+def _aligned_buffer(size: int) -> memoryview:
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    start = -memory.ctypes.data % mmap.PAGESIZE
+    return memory[start : start + size].data
 
 
 def _write(descriptor: int, block: memoryview, offset: int) -> None:

@@ -286,13 +286,19 @@ def test_a_span_outside_its_buffer_is_refused(span):
     assert frames.damaged_frames(bytes(10), starts, ends).tolist() == [0]
 
 
+@pytest.mark.parametrize("size", [0, 4, 6])
+def test_a_target_of_the_wrong_size_is_refused(size):
+    with pytest.raises(ValueError, match="fill"):
+        native.core.gather(bytes(10), np.array([1]), np.array([6]), bytearray(size))
+
+
 OUT_OF_MEMORY = """
 import resource, numpy as np, psutil
 from shardwriter.native import core
 data, values, starts = bytes(1 << 24), np.full(1 << 26, -1, np.int8), np.zeros(100, np.int64)
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (1 << 26), -1))
 for call in (
-    lambda: core.gather(data, starts, starts + len(data)),
+    lambda: core.split(data, starts, starts + len(data)),
     lambda: core.pack_varints(values, starts),
     lambda: core.frame_records([data] * 100),
     lambda: core.encode_pngs(values, 1 << 13, 1 << 13, 1, 8, bytes),

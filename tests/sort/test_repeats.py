@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from shardwriter.format import frames
 from shardwriter.sort.buckets import BucketWriter
 from shardwriter.sort.merge import SortedRange
 from shardwriter.sort.orders import HashOrder, NumberOrder
@@ -50,5 +49,5 @@ def test_the_first_record_of_each_key_is_kept_in_order(tmp_path, order, key_of, 
         for records in map(SortedRange, group):
             assert records.break_ties() is None
             for piece in records.pieces(0, len(records.sizes), 1 << 20):
-                found += [bytes(frames.unframe(bytes(frame))) for frame in piece]
+                found += piece.records()
     assert found == [expected[key] for key in sorted(expected, key=order.exact)]

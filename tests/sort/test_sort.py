@@ -27,7 +27,7 @@ from shardwriter.sort.range_files import deal_entries, gather_extents
 from shardwriter.sort.ranges import Buckets
 from shardwriter.sort.spill import cut_spill
 from shardwriter.sort.unclaimed import free_unclaimed
-from shardwriter.sort.whole_file import BLOCK_BYTES, write_whole
+from shardwriter.sort.whole_file import write_whole
 
 BY_HASH = st.tuples(
     st.just(HashOrder(b"train")), st.lists(st.binary(max_size=6), min_size=1, max_size=150, unique=True)
@@ -205,11 +205,14 @@ def test_each_shard_is_one_range_unless_a_rank_lies_across_two(tmp_path, keys):
     assert (whole.range_records == plan.shard_records) == (keys[0] == 0)
 
 
-@pytest.mark.parametrize("size", [0, 1, BLOCK_BYTES, 2 * BLOCK_BYTES + 777])
+@pytest.mark.parametrize("size", [0, 1, 4096, 4101, 1 << 20, (1 << 20) + 777])
 def test_a_whole_file_is_written_with_its_checksums(tmp_path, size):
-    content = os.urandom(size)
+    content, source = os.urandom(size), tmp_path / "source"
+    source.write_bytes(content)
+    cuts = itertools.pairwise([0, min(5, size), max(min(5, size), size - 9000), size])
+    pieces = [FileRange(str(source), start, end - start, stamp_of(source.stat())) for start, end in cuts]
     with (tmp_path / "file").open("wb") as file:
-        sums = write_whole(file.fileno(), [content[:5], content[5:-9000], content[max(5, size - 9000) :]])
+        sums = write_whole(file.fileno(), pieces)
     assert (tmp_path / "file").read_bytes() == content
     assert sums == (frames.crc32c(content), hashlib.sha256(content).hexdigest())
 
