@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from shardwriter import native
+
 SCALARS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 MAX_WATCHED_MEMBERS = 2000  # Of a longer container only this many are looked at, so a fork's pages stay shared.
 _MAX_BYTES = 8 << 20
@@ -42,6 +44,11 @@ class Depth(enum.Enum):
     BOUNDED = enum.auto()  # The same, but it gives up on a large value.
     # Only to tell whether the value changes within this process. It runs none of the value's own code.
     WATCH = enum.auto()
+    SEARCH = enum.auto()  # As WATCH, but only to find the objects that the value holds. Plain data may be left out.
+
+    @property
+    def is_watch(self) -> bool:
+        return self in (Depth.WATCH, Depth.SEARCH)
 
 
 @dataclass
@@ -100,6 +107,8 @@ class Digester(pickle.Pickler):
 
     def __init__(self, depth: Depth, *, fetches_downloads: bool = False) -> None:
         self._depth = depth
+        self._is_watch = depth.is_watch
+        self._skips_plain_data = depth is Depth.SEARCH and native.is_available
         self._fetches_downloads = fetches_downloads
         self._hash = xxhash.xxh3_128()
         super().__init__(self, 5)
@@ -135,13 +144,18 @@ class Digester(pickle.Pickler):
         if self._objects_left < 0:
             raise _TooLarge
         kind = type(value)
+        may_skip = self._skips_plain_data and kind in (dict, list)
+        if may_skip and (count := native.core.count_plain_values(value, MAX_WATCHED_MEMBERS, self._objects_left)):
+            self._objects_left -= count - 1
+            self._found.too_large |= self._objects_left < 0
+            return b"plain data"
         if kind is str:
             if len(value) < _MAX_PATH_LENGTH:
                 self._found.names.append(value)
         elif kind is list and 8 < len(value) <= MAX_WATCHED_MEMBERS and _NUMBERS.issuperset(map(type, value)):
             self._objects_left -= len(value)
             return marshal.dumps(value, 2)  # Spares a call for each. This version notes no sharing of objects.
-        elif self._depth is Depth.WATCH:
+        elif self._is_watch:
             if issubclass(kind, _CONTAINERS) and len(value) > MAX_WATCHED_MEMBERS:
                 self._found.too_large = True
                 members = value.items() if issubclass(kind, dict) else value
@@ -168,7 +182,7 @@ class Digester(pickle.Pickler):
             return _code_of(value)
         if kind is CodeType:
             return value.co_code, _label(value.co_names), _label(value.co_varnames), value.co_consts
-        is_data = self._depth is not Depth.WATCH and str(kind.__module__).startswith(_FRAMEWORK_VALUES)
+        is_data = not self._is_watch and str(kind.__module__).startswith(_FRAMEWORK_VALUES)
         if issubclass(kind, _STATELESS) or (is_framework_type(kind) and not is_data):
             return (_label(kind.__name__),)
         if id(value) in self._objects:  # It may refer to itself.
@@ -177,7 +191,7 @@ class Digester(pickle.Pickler):
         if issubclass(kind, io.IOBase | Iterator) or is_random_generator(kind):
             self._found.moving.append(value)
         return self._parts_of_callable(value) or (
-            self._watched_parts(value) if self._depth is Depth.WATCH else self._pickled_parts(value)
+            self._watched_parts(value) if self._is_watch else self._pickled_parts(value)
         )
 
     def _parts_of_callable(self, value: Any) -> tuple[Any, ...]:

@@ -99,7 +99,7 @@ def find_generators(roots: Iterable[tuple[str, object]]) -> dict[int, Generator]
     named = list(_global_generators().items())
     digests: dict[int, Any] = {}
     for root in roots:
-        variables = walk(dict([root]), Depth.WATCH, digests).variables.values()
+        variables = walk(dict([root]), Depth.SEARCH, digests).variables.values()
         named += [(variable.name, each) for variable in variables for each in variable.digest.moving]
     found = {id(value): generator for name, value in reversed(named) if (generator := as_generator(name, value))}
     return found | dict(enumerate(_tensorflows_global_generator()))

@@ -154,7 +154,7 @@ def written_attributes(kind: type) -> list[str]:
 class _Walk:
     def __init__(self, depth: Depth, known: dict[int, Any]) -> None:
         self._digester = Digester(depth)
-        self._is_watch = depth is Depth.WATCH
+        self._is_watch = depth.is_watch
         self._known = known
         self._state = State()
         self._waiting: collections.deque[tuple[object, str, Any, Place | None, bool]] = collections.deque()

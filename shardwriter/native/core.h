@@ -196,6 +196,7 @@ PyObject *read_spans(PyObject *module, PyObject *arguments);
 PyObject *read_large_records(PyObject *module, PyObject *arguments);
 PyObject *rank_keys(PyObject *module, PyObject *arguments);
 PyObject *order_ranks(PyObject *module, PyObject *arguments);
+PyObject *count_plain_values(PyObject *module, PyObject *arguments);
 PyObject *parse_columns(PyObject *module, PyObject *arguments);
 PyObject *encode_pngs(PyObject *module, PyObject *arguments);
 PyObject *unfilter_png(PyObject *module, PyObject *arguments);

@@ -46,6 +46,12 @@ def rank_keys(salt: bytes, keys: list[bytes] | _Buffer, /) -> bytes:
 def order_ranks(ranks: _Buffer, /) -> bytearray:
     """The positions that sort an int64 array, with equal numbers in the order they came."""
 
+def count_plain_values(value: object, max_members: int, limit: int, /) -> int:
+    """How many built-in scalars, lists, tuples and dicts this is made of. 0 if it holds any other, or is deeply nested.
+
+    It looks at the first `max_members` of each container, and stops with a count above `limit` once it passes that.
+    """
+
 def parse_columns(
     data: _Buffer, starts: _Buffer, ends: _Buffer, fields: Sequence[tuple[bytes, int]], /
 ) -> list[tuple[bytearray, bytearray] | None]:

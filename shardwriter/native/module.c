@@ -71,6 +71,7 @@ static PyMethodDef functions[] = {
     {"read_large_records", read_large_records, METH_VARARGS, NULL},
     {"rank_keys", rank_keys, METH_VARARGS, NULL},
     {"order_ranks", order_ranks, METH_VARARGS, NULL},
+    {"count_plain_values", count_plain_values, METH_VARARGS, NULL},
     {"parse_columns", parse_columns, METH_VARARGS, NULL},
     {"encode_pngs", encode_pngs, METH_VARARGS, NULL},
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL},

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,24 @@ def digests(code):
 def test_two_values_have_one_digest_exactly_if_they_are_written_alike(first, second):
     assert (digest_of(first).text == digest_of(second).text) == (repr(first) == repr(second))
     assert digest_of([first, first]).text == digest_of([first, eval(repr(first), {"inf": np.inf})]).text
+
+
+@given(VALUES, VALUES, st.lists(st.sampled_from([list, tuple, dict]), max_size=40))
+def test_a_search_finds_a_generator_among_plain_data(before, after, containers):
+    value = generator = random.Random()
+    for container in containers:
+        members = [before, value, after]
+        value = dict(enumerate(members)) if container is dict else container(members)
+    assert digest_of(value, Depth.SEARCH).moving == [generator]
+
+
+def test_a_search_ends_in_a_list_that_holds_itself_or_is_shared_many_times():
+    circle, shared = [], [0.5]
+    circle.append(circle)
+    for _ in range(30):
+        shared = [shared] * 30
+    assert digest_of(circle, Depth.SEARCH).opaque == [circle]
+    assert digest_of([shared, 1], Depth.SEARCH).too_large
 
 
 def test_a_set_has_one_digest_in_every_process():
