@@ -41,8 +41,8 @@ class ImageField(Field):
         self.stores_bytes_unseen = not place.check_images and self._dtype != np.float32
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
-        if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._small_shape:
-            return value.tobytes()
+        if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+            return value.tobytes() if self._small_shape else self._cell_of(value, writer)
         if isinstance(value, np.ndarray):
             return self._take_pixels(np.asarray(value), writer)
         if self._dtype == np.float32:

@@ -1,5 +1,6 @@
 """Tensor, Scalar, Text and BBoxFeature."""
 
+import math
 import struct
 import zlib
 from collections.abc import Sequence
@@ -35,16 +36,23 @@ class TensorField(Field):
         self.plain_dtypes = self.stored.plain_dtypes
         self._own_scalar = spec.dtype.type if isinstance(self.stored, StoredNumber) else None
         self._plain_number = self.stored.python_type if isinstance(self.stored, StoredNumber) else None
+        self._number_dtype = spec.dtype if spec.dtype.kind in "biuf" else None
+        self._shape = tuple(spec.shape)
         self._is_string = spec.dtype.kind == "O" and not spec.shape
 
     def take(self, value: Any, writer: PayloadWriter) -> Cell:
         if type(value) is self._plain_number:
             return value
-        if type(value) is self._own_scalar:
+        if type(value) is self._own_scalar or (type(value) is np.ndarray and self._is_as_declared(value)):
             return self.stored.cell_of(value, writer)
+        if type(value) is float and self._plain_number is int and math.isfinite(value):  # NumPy cuts it too.
+            return int(value)
         if (value is None and self.spec.optional) or (self._is_string and type(value) in (str, bytes, FileRange)):
             return self.stored.take(value, writer)
         return self.take_array(self.array_of(value), writer)
+
+    def _is_as_declared(self, array: NDArray[Any]) -> bool:
+        return array.dtype is self._number_dtype and array.shape == self._shape
 
     def take_array(self, array: NDArray[Any], writer: PayloadWriter) -> Cell:
         return self.stored.take_array(array, writer)
