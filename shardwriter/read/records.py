@@ -31,6 +31,7 @@ from shardwriter.read.framed import FrameList, are_many_and_small, read_frames, 
 from shardwriter.read.indexing import find_or_build_index
 from shardwriter.read.metadata import INFO_NAME, Split
 from shardwriter.read.scan import checksum_error
+from shardwriter.sort.orders import stable_order
 from shardwriter.storage.disk.folder import DiskFolder
 from shardwriter.storage.folder import REMEDY, Folder
 
@@ -117,7 +118,7 @@ class Records(ABC):
 
         `by_column` says that they will be decoded as a batch.
         """
-        order = numbers.argsort()
+        order = stable_order(numbers)
         fetched = self._fetch_sorted(numbers[order]) if len(numbers) else []
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
@@ -206,7 +207,7 @@ class TFRecords(Records):
 
         Return None if any record is damaged. Reading them one by one then shows which.
         """
-        order = numbers.argsort()
+        order = stable_order(numbers)
         stored = numbers[order]
         shards, starts = self._shards_of(stored), self._index[stored]
         offsets, sizes = starts - self._bases[shards], self._index[stored + 1] - starts

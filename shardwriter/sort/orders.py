@@ -78,7 +78,7 @@ def _squeeze(number: int) -> int:
 def stable_order(ranks: NDArray[np.int64]) -> NDArray[np.intp]:
     """Return the positions that sort the ranks, with equal ones in the order they came."""
     if native.is_available:
-        return np.frombuffer(native.core.order_ranks(np.ascontiguousarray(ranks)), np.int64)
+        return np.frombuffer(native.core.order_ranks(np.ascontiguousarray(ranks, np.int64)), np.int64)
     return np.argsort(ranks, kind="stable")
 
 
