@@ -54,10 +54,11 @@ def count_plain_values(value: object, max_members: int, limit: int, /) -> int:
 
 def parse_columns(
     data: _Buffer, starts: _Buffer, ends: _Buffer, fields: Sequence[tuple[bytes, int]], /
-) -> list[tuple[bytearray, bytearray] | None]:
-    """For each (name, tag): all records' values, and how many each has. None where protobuf's parser must judge.
+) -> list[tuple[bytearray, bytearray, int] | None]:
+    """For each (name, tag): all records' values, how many each has, and how many records have the field.
 
-    Values are int64, float32, or for byte strings their start and end in `data`.
+    None where protobuf's parser must judge. Values are int64, float32, or for byte strings their start and end
+    in `data`.
     """
 
 def encode_pngs(

@@ -13,6 +13,7 @@ typedef struct {
     Buffer values;
     int64_t *counts;
     Py_ssize_t last_record; /* the number of the last one that had this field, plus 1 */
+    Py_ssize_t records;     /* how many had it */
     bool is_unusual;
 } Field;
 
@@ -73,6 +74,7 @@ static bool add_feature(Field *field, Cursor feature, const uint8_t *data, Py_ss
     Cursor list;
     if (field->last_record > record) return false; /* The name came twice. */
     field->last_record = record + 1;
+    field->records++;
     if (feature.at == feature.end) return true;
     if (!take_last_field(feature, field->tag, &list)) return false;
     int64_t *count = &field->counts[record];
@@ -108,7 +110,7 @@ static PyObject *column_of(const Field *field, Py_ssize_t count) {
     if (field->is_unusual) Py_RETURN_NONE;
     PyObject *values = PyByteArray_FromStringAndSize((const char *)field->values.data, (Py_ssize_t)field->values.size);
     PyObject *counts = values ? PyByteArray_FromStringAndSize((const char *)field->counts, 8 * count) : NULL;
-    PyObject *column = counts ? PyTuple_Pack(2, values, counts) : NULL;
+    PyObject *column = counts ? Py_BuildValue("OOn", values, counts, field->records) : NULL;
     Py_XDECREF(values);
     Py_XDECREF(counts);
     return column;

@@ -27,8 +27,11 @@ class Ragged:
         return Ragged(self.values[bounds[0] : bounds[-1]], bounds - bounds[0])
 
     def __iter__(self) -> Any:
-        values = self.values
-        return iter([values[start:end] for start, end in itertools.pairwise(self.bounds.tolist())])
+        return iter(cut(self.values, self.bounds))
+
+
+def cut(items: Any, bounds: NDArray[np.int64]) -> list[Any]:
+    return [items[start:end] for start, end in itertools.pairwise(bounds.tolist())]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Compile a feature tree into one function from a record to an example."""
 
 import functools
+import itertools
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +36,7 @@ def feature_getter(feature: Feature, path: str, lengths: Shape, decode: bool) ->
         return lambda lists: {name: get(lists) for name, get in getters}
     if isinstance(feature, Repeated):
         get_columns = feature_getter(feature.item, path, (*lengths, feature.length), decode)
-        return (lambda lists: _steps(get_columns(lists), len(lengths) + 1)) if feature.as_steps else get_columns
+        return (lambda lists: as_steps(get_columns(lists), len(lengths) + 1)) if feature.as_steps else get_columns
     if feature.kind == "custom":
         return functools.partial(_custom_values, path)
     if feature.encoding != "none":
@@ -48,14 +49,13 @@ def feature_getter(feature: Feature, path: str, lengths: Shape, decode: bool) ->
     return stored_getter(path, numpy_dtype(feature.dtype), feature.shape, lengths, feature.optional)
 
 
-def _steps(columns: Any, depth: int) -> Any:
+def as_steps(columns: Any, depth: int) -> Any:
     """A dict of lists as a list of dicts, `depth` levels down."""
-    if depth == 0:
-        return columns
-    if not isinstance(columns, dict):
-        return [_steps(item, depth - 1) for item in columns]
-    rows = zip(*(_steps(column, 1) for column in columns.values()), strict=True)
-    return [_steps(dict(zip(columns, row, strict=True)), depth - 1) for row in rows]
+    items = columns
+    if isinstance(columns, dict):
+        rows = zip(*(as_steps(column, 1) for column in columns.values()), strict=True)
+        items = map(dict, map(zip, itertools.repeat(list(columns)), rows))
+    return list(items) if depth == 1 else [as_steps(item, depth - 1) for item in items]
 
 
 def _custom_values(path: str, lists: Lists) -> Any:
