@@ -64,6 +64,13 @@ def epoch(side, case, folder):
     print((time.process_time() - began) / count * 1e6)
 
 
+def time_epoch(side, case, folder, variables):
+    """Microseconds for each example, in a fresh process with these environment variables."""
+    command = [sys.executable, __file__, "--epoch", json.dumps([side, case, str(folder)])]
+    done = subprocess.run(command, env=os.environ | OFFLINE | variables, capture_output=True, text=True)
+    return float(done.stdout) if not done.returncode else sys.exit(done.stderr[-3000:])
+
+
 def built(work, case):
     folder = work / "datasets" / case / "1.0.0"
     if not folder.exists():
@@ -92,9 +99,7 @@ def main():
             folder, times = built(arguments.work.resolve(), case), {side: [] for side in sides}
             for _ in range(arguments.runs):
                 for side, variables in sides.items():
-                    command = [sys.executable, __file__, "--epoch", json.dumps([side, case, str(folder)])]
-                    done = subprocess.run(command, env=os.environ | OFFLINE | variables, capture_output=True, text=True)
-                    times[side].append(float(done.stdout) if not done.returncode else sys.exit(done.stderr[-3000:]))
+                    times[side].append(time_epoch(side, case, folder, variables))
             each = {side: statistics.median(measured) for side, measured in times.items()}
             rows.append(
                 {"CPU time for each example": case}
