@@ -31,6 +31,7 @@ from shardwriter.engine.last_build import LastBuild
 from shardwriter.engine.reuse import PlacedRecords, Reuser
 from shardwriter.engine.source import EncodedBatch, Pair, Tasks
 from shardwriter.errors import BuildError
+from shardwriter.format.frames import Frames
 from shardwriter.format.recipe import Dependency
 from shardwriter.format.references import Record, record_size
 from shardwriter.options import Options
@@ -41,6 +42,7 @@ from shardwriter.sort.orders import HashOrder, Keys, Order
 _LONGEST_SECONDS = 5.0  # A job then hands in what it has, so that a fault costs little.
 _MAX_ENCODED_AT_ONCE = 4 << 20
 _LARGE_BATCH = 1024
+_LARGE_BUFFER = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -424,7 +426,8 @@ def _gather(batches: Iterator[PlacedRecords], max_bytes: int) -> PlacedRecords:
     records: list[Record] = []
     positions: list[int] = []
     for batch in batches:
-        if len(batch.keys) >= _LARGE_BATCH and not keys:
+        fills_a_buffer = isinstance(batch.records, Frames) and len(batch.records.framed) >= _LARGE_BUFFER
+        if (fills_a_buffer or len(batch.keys) >= _LARGE_BATCH) and not keys:
             return batch
         keys += batch.keys
         records += batch.records
