@@ -178,8 +178,14 @@ enum { DEFLATE_PADDING = 16 }; /* The bytes after the input that must be readabl
 
 void init_deflate(void);
 size_t deflate_bound(size_t size);
+/* `size` bytes, of which all before `start` and from `end` on count as zeros, and are not read. */
+typedef struct {
+    const uint8_t *data;
+    size_t start, end, size;
+} Sparse;
+
 /* Returns the end of what it wrote. `costs` gets the bits that each byte took, in the block at the middle. */
-uint8_t *deflate_quickly(uint8_t *out, const uint8_t *data, size_t size, bool with_runs, uint8_t costs[256]);
+uint8_t *deflate_quickly(uint8_t *out, Sparse input, bool with_runs, uint8_t costs[256]);
 
 /* ---- The module's functions, which core.pyi describes */
 

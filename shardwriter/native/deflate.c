@@ -159,7 +159,7 @@ static void put_header(BitWriter *writer, const Code *codes, bool is_last) {
 }
 
 /* Each of the two kinds of block fills in its `codes`, and returns how many of the `size` bytes it took. */
-static size_t put_block_of_bytes(BitWriter *shared, const uint8_t *data, size_t size, Code *codes) {
+static size_t put_block_of_bytes(BitWriter *shared, const uint8_t *data, size_t size, bool ends_stream, Code *codes) {
     size_t taken = size < 3 * BLOCK_TOKENS / 2 ? size : BLOCK_TOKENS, at = 0;
     uint32_t counts[4][SYMBOLS] = {{0}}; /* With one table, equal neighbours would wait for each other. */
     for (; at + 4 <= taken; at += 4) {
@@ -169,7 +169,7 @@ static size_t put_block_of_bytes(BitWriter *shared, const uint8_t *data, size_t 
     for (int byte = 0; byte < 256; byte++) counts[0][byte] += counts[1][byte] + counts[2][byte] + counts[3][byte];
     counts[0][END_OF_BLOCK] = 1;
     make_codes(counts[0], SYMBOLS, MAX_CODE_BITS, codes);
-    put_header(shared, codes, taken == size);
+    put_header(shared, codes, ends_stream && taken == size);
     BitWriter writer = *shared; /* A copy stays in registers. */
     for (at = 0; at + 4 <= taken; at += 4) {
         for (size_t lane = 0; lane < 4; lane++) put_code(&writer, codes[data[at + lane]]);
@@ -200,7 +200,13 @@ static inline size_t run_length(const uint8_t *data, uint8_t byte, size_t limit)
     return limit;
 }
 
-static size_t put_block_with_runs(BitWriter *shared, const uint8_t *data, size_t size, Code *codes) {
+static inline void put_token(BitWriter *writer, const Code *codes, size_t token) {
+    put_code(writer, codes[tokens[token].symbol]);
+    put_bits(writer, tokens[token].extra_bits, tokens[token].extra_count);
+    flush_bits(writer);
+}
+
+static size_t put_block_with_runs(BitWriter *shared, const uint8_t *data, size_t size, bool ends_stream, Code *codes) {
     uint16_t found[BLOCK_TOKENS];
     uint32_t counts[SYMBOLS] = {0};
     size_t taken = 0, count = 0;
@@ -221,29 +227,45 @@ static size_t put_block_with_runs(BitWriter *shared, const uint8_t *data, size_t
     }
     counts[END_OF_BLOCK] = 1;
     make_codes(counts, SYMBOLS, MAX_CODE_BITS, codes);
-    put_header(shared, codes, taken == size);
+    put_header(shared, codes, ends_stream && taken == size);
     BitWriter writer = *shared;
-    for (size_t i = 0; i < count; i++) {
-        put_code(&writer, codes[tokens[found[i]].symbol]);
-        put_bits(&writer, tokens[found[i]].extra_bits, tokens[found[i]].extra_count);
-        flush_bits(&writer);
-    }
+    for (size_t i = 0; i < count; i++) put_token(&writer, codes, found[i]);
     put_code(&writer, codes[END_OF_BLOCK]);
     flush_bits(&writer);
     *shared = writer;
     return taken;
 }
 
-size_t deflate_bound(size_t size) { return 2 * size + (size / BLOCK_TOKENS + 2) * MAX_HEADER_BYTES; }
+static void put_block_of_zeros(BitWriter *shared, size_t size, bool is_last) {
+    size_t full_runs = (size - 1) / MAX_RUN, rest = (size - 1) % MAX_RUN, last_run = rest < MIN_RUN ? 0 : rest;
+    uint32_t counts[SYMBOLS] = {[0] = 1, [END_OF_BLOCK] = 1};
+    counts[tokens[END_OF_BLOCK + MAX_RUN].symbol] += (uint32_t)full_runs;
+    if (last_run) counts[tokens[END_OF_BLOCK + last_run].symbol]++;
+    Code codes[SYMBOLS];
+    make_codes(counts, SYMBOLS, MAX_CODE_BITS, codes);
+    put_header(shared, codes, is_last);
+    BitWriter writer = *shared;
+    for (size_t i = 0; i < 1 + rest - last_run; i++) put_token(&writer, codes, 0);
+    for (size_t i = 0; i < full_runs; i++) put_token(&writer, codes, END_OF_BLOCK + MAX_RUN);
+    if (last_run) put_token(&writer, codes, END_OF_BLOCK + last_run);
+    put_code(&writer, codes[END_OF_BLOCK]);
+    flush_bits(&writer);
+    *shared = writer;
+}
 
-uint8_t *deflate_quickly(uint8_t *out, const uint8_t *data, size_t size, bool with_runs, uint8_t costs[256]) {
+size_t deflate_bound(size_t size) { return 2 * size + (size / BLOCK_TOKENS + 4) * MAX_HEADER_BYTES; }
+
+uint8_t *deflate_quickly(uint8_t *out, Sparse input, bool with_runs, uint8_t costs[256]) {
     BitWriter writer = {out, 0, 0};
     Code codes[SYMBOLS];
+    bool ends_stream = input.end == input.size;
     costs[0] = 0;
-    for (size_t at = 0; at < size;) {
-        at += (with_runs ? put_block_with_runs : put_block_of_bytes)(&writer, data + at, size - at, codes);
-        if (at < size / 2 || costs[0]) continue;
+    if (input.start) put_block_of_zeros(&writer, input.start, input.start == input.size);
+    for (size_t at = input.start; at < input.end;) {
+        at += (with_runs ? put_block_with_runs : put_block_of_bytes)(&writer, input.data + at, input.end - at, ends_stream, codes);
+        if (at < (input.start + input.end) / 2 || costs[0]) continue;
         for (int byte = 0; byte < 256; byte++) costs[byte] = codes[byte].count ? (uint8_t)codes[byte].count : MAX_CODE_BITS;
     }
+    if (!ends_stream) put_block_of_zeros(&writer, input.size - input.end, true);
     return writer.out + (writer.count > 0);
 }

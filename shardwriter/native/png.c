@@ -11,6 +11,7 @@ enum {
     MASK_RATIO = 100,     /* A grey image that shrinks this much is nearly all runs. */
     FLAT_RATIO = 10,      /* From here to there, too much depends on short repeats for a sample to tell. */
     FIXED_BYTES = 64,     /* In a small image, one chance hit of the sample stands for about this many. */
+    WIDE_MARGIN = 16384,  /* This many bytes of black rows, at the top or the bottom, are worth a block of their own. */
     ROWS_BETWEEN_PROBES = 16,
     MAX_LINES_BYTES = 1 << 29,
     HEAD_BYTES = 41, /* the signature, the IHDR chunk, and the start of the IDAT chunk */
@@ -91,11 +92,20 @@ static Method choose_method(const Writer *writer, const uint8_t *image) {
     return (Method){best, 4 * zeros[best] >= probed};
 }
 
+/* Most of a mask is the black rows above and below its object. Those are left out of the lines, if they are many. */
+static Sparse without_margins(const Writer *writer, const uint8_t *image) {
+    size_t line = writer->row_bytes + 1, size = writer->height * line, top = 0, bottom = writer->height;
+    while (top < bottom && is_black(writer, image + top * writer->row_bytes)) top++;
+    while (top < bottom && is_black(writer, image + (bottom - 1) * writer->row_bytes)) bottom--;
+    size_t start = top * line, end = bottom * line;
+    return (Sparse){writer->lines, start < WIDE_MARGIN ? 0 : start, size - end < WIDE_MARGIN ? size : end, size};
+}
+
 /* Returns the lines' Adler-32. A black row is left unfiltered, so that a run goes on through it. */
-static uint32_t filter_image(const Writer *writer, const uint8_t *image, int filter) {
+static uint32_t filter_image(const Writer *writer, const uint8_t *image, Sparse lines, int filter) {
     size_t size = writer->row_bytes;
-    uint32_t adler = 1;
-    for (size_t y = 0; y < writer->height; y++) {
+    uint32_t adler = adler32_zeros(1, lines.start);
+    for (size_t y = lines.start / (size + 1), bottom = lines.end / (size + 1); y < bottom; y++) {
         const uint8_t *row = image + y * size;
         uint8_t *line = writer->lines + y * (size + 1);
         if (filter != NONE && is_black(writer, row)) {
@@ -107,7 +117,8 @@ static uint32_t filter_image(const Writer *writer, const uint8_t *image, int fil
         filter_row(line + 1, row, y ? row - size : writer->black, size, writer->pixel_bytes, filter);
         if (filter != NONE) adler = adler32_update(adler, line, size + 1);
     }
-    return filter == NONE ? adler32_update(1, writer->lines, writer->height * (size + 1)) : adler;
+    if (filter == NONE) adler = adler32_update(adler, lines.data + lines.start, lines.end - lines.start);
+    return adler32_zeros(adler, lines.size - lines.end);
 }
 
 /* The bits that each byte of a repeat would save, if it were stored as a match. A run costs next to nothing already. */
@@ -193,12 +204,16 @@ static uint8_t *put_searched_stream(const Writer *writer, uint8_t *out, size_t s
 
 /* Returns the file's size, or 0 if the image is declined or an exception is set. */
 static size_t put_image(const Writer *writer, const uint8_t *image) {
-    size_t size = writer->height * (writer->row_bytes + 1);
+    Sparse lines = without_margins(writer, image);
     Method method = choose_method(writer, image);
-    uint32_t adler = filter_image(writer, image, method.filter);
+    uint32_t adler = filter_image(writer, image, lines, method.filter);
     uint8_t *stream = put_bytes(writer->file + HEAD_BYTES, "\x78\x01", 2);
-    uint8_t costs[256], *out = deflate_quickly(stream, writer->lines, size, method.with_runs, costs);
-    size_t deflated = (size_t)(out - stream);
+    uint8_t costs[256], *out = deflate_quickly(stream, lines, method.with_runs, costs);
+    size_t size = lines.size, deflated = (size_t)(out - stream);
+    if (size < FLAT_RATIO * deflated) { /* Then the lines are read again, whole. */
+        memset(writer->lines, 0, lines.start);
+        memset(writer->lines + lines.end, 0, size - lines.end);
+    }
     if (is_smooth_and_deep(writer, size, deflated)) {
         out = put_searched_stream(writer, writer->file + HEAD_BYTES, size);
     } else {

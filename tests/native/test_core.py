@@ -13,7 +13,7 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shardwriter import native
@@ -218,6 +218,21 @@ def test_a_png_holds_its_pixels(height, width, channels, depth, seed):
     pixels = (steps.cumsum(rng.integers(3)) * (rng.random((height, 1, 1)) < rng.choice([0.1, 1]))).astype(np.uint8)
     (png,) = native.core.encode_pngs(pixels.tobytes(), height, width, channels, depth, zlib.compress)
     assert png is None or unfiltered(lines_in(png), height, width * step, step) == pixels.tobytes()
+
+
+@many
+@given(st.lists(st.integers(0, 150), min_size=3, max_size=3), st.integers(200, 300), st.integers(0, 2**32))
+def test_a_png_with_black_margins_holds_its_pixels(heights, width, seed):
+    rng, (top, middle, bottom) = np.random.default_rng(seed), heights
+    step, noise = rng.choice([1, 2]), rng.choice([0, 0.001, 1])
+    pixels = np.zeros((top + middle + bottom + 1, width * step), np.uint8)
+    pixels[top : top + middle] = rng.integers(0, 9, (middle, width * step)) * (rng.random((middle, 1)) < noise)
+    pixels[top : top + middle, 50:99] = 255
+    before = rng.integers(0, 256, pixels.shape, np.uint8)  # Its lines are left in the writer's buffer.
+    _, png = native.core.encode_pngs(np.stack([before, pixels]), len(pixels), width, 1, 8 * step, zlib.compress)
+    assert [png] == native.core.encode_pngs(pixels, len(pixels), width, 1, 8 * step, zlib.compress)
+    assume(png)
+    assert native.core.unfilter_png(lines_in(png), width * step, step) == pixels.tobytes()
 
 
 @many
