@@ -13,6 +13,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,12 +84,19 @@ def same_shards(first, second):
 
 def floor_of(case, raw, built):
     """Set-up, then generating and encoding on all cores, then one write. A shuffle lets none of them overlap."""
-    command, cores = (sys.executable, HERE / "floors.py", builder_file(case.workload), raw), usable_cores()
-    alone, encoded = (json.loads(output_of(*command, *flags).splitlines()[-1]) for flags in ([], ["--encode"]))
+    cores = usable_cores()
+
+    def measured(flag):
+        output = output_of(sys.executable, HERE / "floors.py", builder_file(case.workload), raw, flag)
+        return json.loads(output.splitlines()[-1])
+
+    alone = measured("--hand-over")
+    with ThreadPoolExecutor(cores) as pool:  # Busy cores slow each other down, through their caches and memory.
+        encoding = statistics.mean(each["generating_s"] for each in pool.map(measured, ["--encode"] * cores))
     set_cached(built, True)
     parts = {
         "set_up_s": alone["set_up_s"],
-        "examples_s": max(alone["generating_s"] if alone["is_serial"] else 0, encoded["generating_s"] / cores),
+        "examples_s": max(alone["generating_s"] if alone["is_serial"] else 0, encoding / cores),
         "writing_s": copy_once(shards_in(built), built.parent, cores),
     }
     return {"wall_s": sum(parts.values()), **parts}

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """What no engine can avoid: the builder's own work, encoding, and writing the output once with its checksums.
 
-Usage: floors.py BUILDER.py RAW_DIR [--encode]
+Usage: floors.py BUILDER.py RAW_DIR [--encode | --hand-over]
 Prints, as JSON, the CPU time of the builder alone in one process. With --encode, its examples are encoded there too.
+With --hand-over, a plain generator's are made into batches for workers, which no other process can do.
 """
 
 import collections
@@ -50,12 +51,18 @@ def count_encoded(features, pairs):
     return sum(len(batch.keys) for batch in batches)
 
 
-def count_yielded(pairs):
+def count_handed_over(features, pairs):
+    from shardwriter.codec.handoff import Batcher
+
+    return sum(batch.count for batch in iter(functools.partial(Batcher(features).take, pairs), None))
+
+
+def count_yielded(features, pairs):
     last = collections.deque(enumerate(pairs, 1), maxlen=1)
     return last[0][0] if last else 0
 
 
-def builder_alone(builder_file, raw, encodes=False):
+def builder_alone(builder_file, raw, count=count_yielded):
     """Set-up is all that this process has done up to each split's first example, since builders import late."""
     examples, generating, is_serial = 0, 0.0, True
     with tempfile.TemporaryDirectory() as data_dir:
@@ -73,7 +80,8 @@ def builder_alone(builder_file, raw, encodes=False):
             pairs = iter(source) if is_serial else pairs_of_tasks(source.plan(NoStages()))
             next(pairs)
             start = time.process_time()
-            examples += 1 + (count_encoded(builder.info.features, pairs) if encodes else count_yielded(pairs))
+            counter = count_yielded if count is count_handed_over and not is_serial else count
+            examples += 1 + counter(builder.info.features, pairs)
             generating += time.process_time() - start
     set_up = time.process_time() - generating
     return {"examples": examples, "set_up_s": set_up, "generating_s": generating, "is_serial": is_serial}
@@ -97,6 +105,7 @@ def copy_once(files, folder, threads):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["--encode"]):
+    counters = {(): count_yielded, ("--encode",): count_encoded, ("--hand-over",): count_handed_over}
+    if len(sys.argv) < 3 or tuple(sys.argv[3:]) not in counters:
         sys.exit(__doc__)
-    print(json.dumps(builder_alone(*sys.argv[1:3], encodes=bool(sys.argv[3:]))))
+    print(json.dumps(builder_alone(*sys.argv[1:3], counters[tuple(sys.argv[3:])])))
