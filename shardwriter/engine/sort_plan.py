@@ -158,15 +158,13 @@ def make_plan(
 def by_whole_shards(plan: Plan, ranks: list[int | None], buckets: Buckets, executor: Executor) -> Plan:
     """The plan with a range for each shard, if those are small and many enough. `ranks` are those of `make_plan`.
 
-    A shard is then written from start to end by one worker, which takes its checksums on the way. That is about
-    half the work, so shards for half the workers are enough.
+    A shard is then written from start to end by one worker, which takes its checksums on the way.
     """
     lows = [LOWEST_RANK, *(rank for rank in ranks if rank is not None)]
     records, size = np.diff(plan.shard_records), np.diff(plan.shard_bytes)
     if len(lows) < len(records) or not records.all() or records.max() > _max_records(executor.buffer_bytes):
         return plan
-    at_once = min(len(size), executor.workers)
-    if 2 * at_once < executor.workers or size.max() * at_once > bytes_in_flight(buckets) * SLACK:
+    if size.max() * executor.workers > bytes_in_flight(buckets) * SLACK:
         return plan
     bounds = [[low, following - 1] for low, following in itertools.pairwise([*lows, HIGHEST_RANK + 1])]
     return Plan(bounds, plan.shard_records, plan.shard_bytes, plan.shard_records, plan.shard_bytes)
