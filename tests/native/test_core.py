@@ -174,6 +174,19 @@ def test_any_value_is_stored_as_it_is_or_left_to_python(name, value):
         assert left[0][1] is example
 
 
+def values_in(value):
+    members = [*value, *value.values()] if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return 1 + sum(map(values_in, members))
+
+
+@many
+@given(ANYTHING, st.integers(0, 9))
+def test_plain_values_are_counted_up_to_a_limit(value, limit):
+    count = native.core.count_plain_values(value, 99, limit)
+    assert count == values_in(value) if values_in(value) <= limit else count > limit
+    assert native.core.count_plain_values([value, {"a": object()}], 99, 999) == 0
+
+
 NUMERALS = st.from_regex(r" ?[-+]?[0-9_]{0,21}(\.[0-9]{0,30})?(e-?[0-9]{1,3})?\n?", fullmatch=True)
 NUMBERS = st.booleans() | st.integers() | INTEGERS.map(np.int64) | st.floats() | st.floats(width=32).map(np.float32)
 
