@@ -15,6 +15,7 @@ import shardwriter
 from shardwriter.compat import frameworks
 from shardwriter.events import Message
 from shardwriter.preparation.display import Display
+from shardwriter.runtime import forking
 from tests.stock_dataset import pets
 
 
@@ -73,7 +74,7 @@ class Decoded:
 
 
 def _built_by(entry, tmp_path_factory):
-    def call(*arguments, **settings):
+    def call(*arguments, uses_array_record=False, **settings):
         folder, messages, show = tmp_path_factory.mktemp("built"), [], Display.show
 
         def note(display, event):
@@ -84,8 +85,8 @@ def _built_by(entry, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             # These builds run no TensorFlow, so they may be forks of this process, which saves a second a case.
             patch.setattr(frameworks, "has_tensorflow_started", lambda: False)
-            if settings.get("file_format") != "array_record":  # Only a writer of that format needs its threads.
-                patch.setattr("shardwriter.read.array_records.has_started_threads", False)
+            if not uses_array_record:
+                patch.setattr(forking, "_HAZARDS", [each for each in forking._HAZARDS if each[0] != "ArrayRecord"])
             patch.setattr(Display, "show", note)
             defaults = {"name": "own", "data_dir": folder, "shuffle": False, "workers": 1, "quiet": True}
             result = entry(*arguments, **defaults | settings)

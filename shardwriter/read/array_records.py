@@ -6,8 +6,6 @@ from shardwriter.errors import DamageError, ShardwriterError
 from shardwriter.read.scan import check_count
 from shardwriter.storage.folder import REMEDY, Folder
 
-has_started_threads = False  # Any reader starts ArrayRecord's pool of threads, after which a forked writer crashes.
-
 
 class ArrayRecordShard:
     """One open shard, for one thread of one process."""
@@ -18,8 +16,6 @@ class ArrayRecordShard:
         except ImportError:
             raise ShardwriterError(f"{folder.place(name)} needs a reader: pip install array-record") from None
 
-        global has_started_threads
-        has_started_threads = True
         self._place = folder.place(name)
         try:
             # Without read-ahead it waits for no thread, so that it also works in a forked child.

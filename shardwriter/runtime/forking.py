@@ -21,8 +21,8 @@ _HAZARDS: tuple[tuple[str, str, Callable[[Any], object]], ...] = (
     ("TensorFlow", "tensorflow", lambda _: frameworks.has_tensorflow_started()),
     ("JAX", "jax", frameworks.has_jax_started),
     ("CUDA", "torch.cuda", lambda cuda: cuda.is_initialized()),
-    # It has no way to ask, so our reader keeps a note. Only workers write it, and they never fork.
-    ("ArrayRecord", "shardwriter.read.array_records", lambda module: module.has_started_threads),
+    # It has no way to ask, and TFDS imports it only to use it. Its reader and its writer each leave threads behind.
+    ("ArrayRecord", "array_record.python.array_record_module", lambda _: True),
 )
 
 

@@ -46,9 +46,8 @@ def test_the_splits_are_chosen_in_the_open(packed, stock_pets):
 
 def test_a_merge_matches_labels_by_name(packed, stock_pets, tmp_path):
     names = ("owl", "dog", "cat")
-    made = packed(
-        [stock_pets, call_apart(functools.partial(pets, file_format="array_record"), tmp_path, names, range(100, 106))]
-    )
+    other = call_apart(functools.partial(pets, file_format="array_record"), tmp_path, names, range(100, 106))
+    made = packed([stock_pets, other], uses_array_record=True)
     merged = made.features["objects"]["label"].names
     assert merged == made.features["label"].names == ["cat", "dog", "owl"] and len(made.rows) == 18
     for row in made.rows:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -129,6 +130,23 @@ def _hazards_of_array_record(folder):
     dataset = shardwriter.pack(folder / "a.csv", name="first", **options).path
     before, _ = fork_hazard(), shardwriter.open(dataset)[0]
     return before, fork_hazard(), shardwriter.open(shardwriter.pack(folder / "a.csv", name="second", **options).path)[0]
+
+
+def _pack_after_writing_array_record(folder):
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    (folder / "a.csv").write_text("n\n1\n")
+    options = {"data_dir": folder / "data", "quiet": True}
+    dataset = shardwriter.pack(folder / "a.csv", name="first", file_format="array_record", **options).path
+    writer = ArrayRecordWriter(str(folder / "users own"), "group_size:1")
+    writer.write(b"record")
+    writer.close()
+    time.sleep(0.1)  # For the thread that it leaves to start waiting, after which a forked reader would crash.
+    return shardwriter.open(shardwriter.pack(dataset, name="second", **options).path)[0]
+
+
+def test_array_record_can_be_read_after_the_caller_has_written_it(tmp_path):
+    assert call_apart(_pack_after_writing_array_record, tmp_path) == {"n": 1}
 
 
 def test_array_record_can_be_written_after_it_was_read(tmp_path):
