@@ -31,7 +31,7 @@ class Governor:
         self._sampled = self._next_glance = time.monotonic()
         self._resident: dict[int, int] = {}  # of each worker, at the last sample or else when first seen
         # A job holds about three buffers: values, records, and records on their way out.
-        self.buffer_bytes = int(min(max(self._room / budget.workers / 4, 4 * MIB), 48 * MIB))
+        self.buffer_bytes = int(min(max(self._room / budget.workers / 4, 4 * MIB), 32 * MIB))
 
     @property
     def due(self) -> float:
