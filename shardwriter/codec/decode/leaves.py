@@ -13,7 +13,7 @@ from shardwriter.codec.decode.batch import Ragged, cut
 from shardwriter.codec.decode.example import value_decoder
 from shardwriter.codec.decode.stored import sentinel
 from shardwriter.codec.schema import Leaf, Shape, numpy_dtype, row_lengths_name, values_name
-from shardwriter.codec.slices import Slices, starts_of
+from shardwriter.codec.slices import starts_of
 from shardwriter.format import frames
 from shardwriter.format.frames import Offsets
 
@@ -45,11 +45,12 @@ class ParsedLists(NamedTuple):
         """Where each record's one byte string is an array's memory: the values, and how many each record has."""
         self._require_one_each()
         if self.large:
-            joined = Slices.of(self.large)
+            data: frames.Bytes = bytearray().join(self.large)  # The arrays must be writable.
+            sizes = np.fromiter(map(len, self.large), np.int64, len(self.large))
         else:
             starts, ends = self._spans()
-            joined = Slices(frames.gather(self.records, starts, ends), starts_of(ends - starts))
-        return np.frombuffer(joined.data, dtype).copy(), _divided(np.diff(joined.offsets), dtype.itemsize)
+            data, sizes = frames.gather(self.records, starts, ends), ends - starts
+        return np.frombuffer(data, dtype), _divided(sizes, dtype.itemsize)
 
     def _require_one_each(self) -> None:
         if (self.counts != 1).any():
